@@ -1,0 +1,94 @@
+"""The one reader behind every command."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from dialoflow.data.columns import is_message
+from dialoflow.data.files import Source, expand, read_records, short_name
+from dialoflow.data.options import DialogueError, ReadOptions, report_left_out
+from dialoflow.data.records import group_messages, merge_ratings, to_row
+
+if TYPE_CHECKING:
+    import datasets
+
+
+def read_dialogues(source: Source, options: ReadOptions) -> Iterator[dict[str, Any]]:
+    """Rows with `id`, `messages`, `source` (the file's name) and the records' other columns, one at a time."""
+    paths = expand(source, options)
+    names = Counter(map(short_name, paths))
+    for path in paths:
+        # Two files of one name must not share ids, or count as one system.
+        yield from _read_file(path, short_name(path) if names[short_name(path)] == 1 else path, options)
+
+
+def _read_file(path: str, name: str, options: ReadOptions) -> Iterator[dict[str, Any]]:
+    peeking = replace(options, left_out=Counter())
+    records = read_records(path, peeking)
+    head = list(islice(records, 20))
+    if not head:
+        options.reject(path, "there are no dialogues in it")
+    first = next((record for _, record in head if not isinstance(record, ValueError)), None)
+    if is_message(first, options):
+        dialogues, peeking.left_out = group_messages(partial(read_records, path), options), Counter()
+    else:
+        dialogues = merge_ratings(chain(head, records))
+        options.left_out.update(peeking.left_out)
+        peeking.left_out = options.left_out
+    for number, (where, record) in enumerate(dialogues):
+        try:
+            row = to_row(record, f"{name}:{number}", options)
+        except ValueError as error:
+            options.reject(where, error)
+        else:
+            row.setdefault("source", name)
+            yield row
+
+
+def reply_contexts(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The rows to reply to. A dialogue with references after its turns gives a row for each of those turns."""
+    for row in rows:
+        if not row.get("turn_references"):
+            yield row
+            continue
+        for turn, references in enumerate(row["turn_references"], 1):
+            if references:
+                context = {"messages": row["messages"][:turn], "references": references}
+                yield {"id": f"{row['id']}/{turn}", "dialogue_id": row["id"], **context}
+
+
+def _stream(paths: list[str], options: ReadOptions) -> Iterator[dict[str, Any]]:
+    fresh = replace(options, left_out=Counter())
+    yield from read_dialogues(paths, fresh)
+    report_left_out(fresh.left_out, f"Left out of {', '.join(paths)}")
+
+
+def load_dialogues(
+    source: Source, streaming: bool = False, **options: Any
+) -> "datasets.Dataset | datasets.IterableDataset":
+    """Read files, folders, globs or a Hub data set. `options` are the fields of `ReadOptions`.
+
+    The result has `id`, `messages` (non-empty, alternating `user` and `assistant` turns) and the other columns.
+    """
+    import datasets
+    import pyarrow
+
+    settings = ReadOptions(**options)
+    if streaming:
+        arguments = {"paths": expand(source, settings), "options": settings}
+        return datasets.IterableDataset.from_generator(_stream, gen_kwargs=arguments)
+    rows = list(read_dialogues(source, settings))
+    if not rows:
+        raise DialogueError(f"{source}: no dialogue could be read")
+    report_left_out(settings.left_out, f"Left out of {source}")
+    columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+    features = datasets.Features()
+    for name, values in columns.items():
+        try:
+            features |= datasets.Features.from_arrow_schema(pyarrow.schema({name: pyarrow.array(values).type}))
+        except (pyarrow.ArrowException, OverflowError):  # Such as FED's "N/A" among numbers.
+            features[name] = datasets.Json()
+    return datasets.Dataset.from_dict(columns, features=datasets.Features(features))

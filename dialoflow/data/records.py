@@ -1,0 +1,168 @@
+"""Records of any shape to rows with `id` and `messages`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
+from statistics import fmean
+from typing import Any
+
+from dialoflow.data.columns import name_columns
+from dialoflow.data.options import DialogueError, ReadOptions
+from dialoflow.data.roles import assign_roles
+from dialoflow.data.spacing import undo_spacing
+from dialoflow.data.text_formats import END_OF_TURN, END_OF_UTTERANCE, parse_transcript
+from tokenization_dialoflow import ROLES, Message, message_text, to_utterances
+
+Records = Iterator[tuple[str, Any]]
+
+_DSTC9_RATING = "human (overall)"
+_HISTORY_COLUMNS = ("context", "history", "dialogue")
+
+
+def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]:
+    """One dialogue's row. Raises ValueError with the cause."""
+    if isinstance(record, ValueError):
+        raise record
+    record = record if isinstance(record, dict) else {"messages": record}
+    columns = name_columns(record, options)
+    column = columns.dialogue or ("messages" if "messages" in record else None)
+    if column is None:
+        raise ValueError(f"no dialogue among its columns ({', '.join(record)}); name it with --messages-column")
+    row = {name: value for name, value in record.items() if name != column}
+    if column == "conversations" and "system" in row:  # ShareGPT's instruction, not the name of a system.
+        row["system_prompt"] = row.pop("system")
+
+    dialogue, response = record[column], row.get("response") if column in _HISTORY_COLUMNS else None
+    speakers: list[str] | None = None
+    raw_turns = None
+    pre_tokenised = isinstance(dialogue, str) and END_OF_UTTERANCE in dialogue
+    if pre_tokenised:
+        texts = dialogue.strip().removesuffix(END_OF_UTTERANCE).split(END_OF_UTTERANCE)
+    elif isinstance(dialogue, str) and END_OF_TURN in dialogue and "\n" not in dialogue:
+        texts = dialogue.split(END_OF_TURN)
+    elif isinstance(dialogue, str):
+        raw_turns = dialogue.removesuffix("\n").split("\n") + ([response] if isinstance(response, str) else [])
+        messages = parse_transcript(raw_turns, options.bot_role)
+        speakers, texts, response = [speaker for speaker, _ in messages], [text for _, text in messages], None
+    elif not isinstance(dialogue, list):
+        raise ValueError(f"{column!r} is {dialogue!r:.40}, not a list of messages or a transcript")
+    elif all(isinstance(turn, str) for turn in dialogue):
+        texts = list(dialogue)
+    else:
+        speakers, texts = _read_messages(dialogue, options)
+        pre_tokenised = "act" in dialogue[0] and "emotion" in dialogue[0]  # DailyDialog as JSON
+        if "responses" in dialogue[0]:
+            row["turn_references"] = [turn.get("responses") or [] for turn in dialogue]
+    if pre_tokenised and not options.keep_spacing:
+        texts = [undo_spacing(text) for text in texts]
+
+    if speakers is None:
+        roles = [ROLES[turn % 2] for turn in range(len(texts))]
+    else:
+        roles, assumed = assign_roles(speakers, options.bot_role, in_transcript=raw_turns is not None)
+        if assumed:
+            row["roles_assumed"] = ", ".join(dict.fromkeys(speakers))
+    if isinstance(response, str):
+        texts, roles = [*texts, response], [*roles, "user" if roles[-1:] == ["assistant"] else "assistant"]
+    "".join(texts).encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
+    utterances = to_utterances([{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)], options.left_out)
+    raw_turns = raw_turns or [text for role, text in zip(roles, texts, strict=True) if role in ROLES]
+    if not pre_tokenised and raw_turns != [message["content"] for message in utterances]:
+        row["raw_turns"] = raw_turns
+
+    identifier = row.pop(columns.id, None) if columns.id else None
+    if options.id_column and identifier is None:
+        raise ValueError(f"no {options.id_column!r} in it")
+    row.pop("id", None), row.pop("messages", None)
+    return {"id": default_id if identifier is None else str(identifier), "messages": utterances, **row}
+
+
+def utterances_of(dialogues: Iterable[Any], left_out: Counter[str], first_number: int = 1) -> list[list[Message]]:
+    """The utterances of dialogues that are given as lists, or as rows with `messages`."""
+    if isinstance(dialogues, str | Mapping):
+        raise ValueError(f"Pass a list of dialogues, not a {type(dialogues).__name__}.")
+    found = []
+    for number, dialogue in enumerate(dialogues, first_number):
+        try:
+            is_row = isinstance(dialogue, Mapping) and "messages" in dialogue
+            found.append(to_utterances(dialogue["messages"] if is_row else dialogue, left_out))
+        except ValueError as error:
+            raise DialogueError(f"Dialogue {number}: {error}") from error
+    return found
+
+
+def _read_messages(dialogue: list[Any], options: ReadOptions) -> tuple[list[str] | None, list[str]]:
+    speakers, texts = [], []
+    for number, message in enumerate(dialogue, 1):
+        columns = name_columns(message, options) if isinstance(message, dict) else None
+        if columns is None or not (columns.text or "tool_calls" in message or "function_call" in message):
+            raise ValueError(f"message {number} has no text: {message!r:.60}; name its key with --text-column")
+        speaker, content = message.get(columns.speaker), message.get(columns.text)
+        speakers.append("" if speaker is None else str(speaker).strip())
+        is_number = isinstance(content, int | float) and not isinstance(content, bool)
+        texts.append(
+            content
+            if isinstance(content, str)
+            else message_text(str(content) if is_number else content, options.left_out)
+        )
+    if not any(speakers) and not options.speaker_column:
+        return None, texts
+    if not all(speakers):
+        raise ValueError(f"message {speakers.index('') + 1} has no speaker")
+    return speakers, texts
+
+
+def merge_ratings(records: Records) -> Records:
+    """DSTC9 has a record a rating. Adjacent ones of a dialogue become one, with the mean of each number."""
+
+    def dialogue_of(item: tuple[str, Any]) -> object:
+        return item[1].get("context") if isinstance(item[1], dict) and _DSTC9_RATING in item[1] else object()
+
+    for _, group in groupby(records, dialogue_of):
+        (where, merged), *others = group
+        if others:
+            ratings = [merged, *(record for _, record in others)]
+            merged = {name: value for record in reversed(ratings) for name, value in record.items()}
+            for name in merged.keys() - {"id"}:
+                if numbers := [record[name] for record in ratings if isinstance(record.get(name), int | float)]:
+                    merged[name] = fmean(numbers)
+        yield where, merged
+
+
+def group_messages(read: Callable[[ReadOptions], Records], options: ReadOptions) -> Records:
+    """Join records of one message each into dialogues. A first pass finds where each ends, so they may interleave."""
+
+    def conversation_of(record: Any) -> str:
+        value = record.get(name_columns(record, options).id) if isinstance(record, dict) else None
+        return "" if value is None else str(value).strip()
+
+    first_pass = replace(options, left_out=Counter())
+    ends = {conversation_of(record): index for index, (_, record) in enumerate(read(first_pass))}
+    waiting: dict[str, tuple[str, list[dict[str, Any]]]] = {}
+    for index, (where, record) in enumerate(read(options)):
+        if conversation := conversation_of(record):
+            waiting.setdefault(conversation, (where, []))[1].append(record)
+        else:
+            cause = "the message has no conversation id; fill it in, or name its column with --id-column"
+            yield where, record if isinstance(record, ValueError) else ValueError(cause)
+        while waiting and ends[oldest := next(iter(waiting))] <= index:
+            start, messages = waiting.pop(oldest)
+            yield start, _conversation(oldest, messages, options)
+
+
+def _conversation(identifier: str, messages: list[dict[str, Any]], options: ReadOptions) -> dict[str, Any]:
+    columns = name_columns(messages[0], options)
+    for parse in (float, lambda value: datetime.fromisoformat(str(value).strip())) if columns.order else ():
+        try:
+            messages = sorted(messages, key=lambda message: parse(message[columns.order or ""]))
+            break
+        except (ValueError, TypeError, KeyError):
+            continue
+    record: dict[str, Any] = {columns.id or "id": identifier, "messages": messages}
+    for name in [name for name in messages[0] if name not in columns and name != "messages"]:
+        values = [message[name] for message in messages if message.get(name) not in (None, "")]
+        if values:  # What is the same on every row describes the conversation.
+            record[name] = values[0] if values.count(values[0]) == len(values) else values
+    return record

@@ -1,0 +1,26 @@
+"""Turn DailyDialog's pre-tokenised text (`Oh , I ’ ll go .`) back into text as people type it."""
+
+import re
+
+_PUNCTUATION = str.maketrans({"’": "'", "‘": "'", "′": "'", "。": ".", "、": ",", "，": ",", "？": "?", "！": "!"})
+_RULES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\s+", " "),
+        (r"(?i)(?<=\w) ?' ?(s|t|m|d|ll|re|ve|am|clock)\b", r"'\1"),
+        (r"(?<=\w) n't\b", "n't"),
+        (r"(?<=s) ' (?=[a-z])", "' "),
+        (r" (?=[.,!?;:%)”])", ""),
+        (r"(?<=[($“£￥]) ", ""),
+        (r'" ?([^"]*?) ?"', r'"\1"'),
+        # The corpus lost the space after many full stops: `right.But`, `Mr.Smith`. `U.S.` and `a.m.` stay.
+        (r"(?<=[A-Za-z0-9'][a-z0-9])\.(?=[A-Z])|(?<=OK)\.(?=[A-Z])", ". "),
+    )
+]
+
+
+def undo_spacing(text: str) -> str:
+    text = text.translate(_PUNCTUATION)
+    for pattern, replacement in _RULES:
+        text = pattern.sub(replacement, text)
+    return text.strip()

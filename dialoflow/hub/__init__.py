@@ -1,0 +1,1 @@
+"""The converter of the authors' checkpoints, and model cards."""

@@ -1,0 +1,39 @@
+"""Load a checkpoint for inference."""
+
+import hashlib
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
+from modeling_dialoflow import DialoFlowForConversation
+from tokenization_dialoflow import DialoFlowTokenizer
+
+
+def load_for_replies(
+    path: str, dtype: str | torch.dtype = "auto", device: str | torch.device | None = None
+) -> tuple[DialoFlowForConversation, DialoFlowTokenizer]:
+    """The model and tokenizer on the best device, in bf16 where that is faster."""
+    device = torch.device(device or best_device())
+    model: Any = DialoFlowForConversation.from_pretrained(path, dtype=resolve_dtype(dtype, device))
+    return model.to(device), DialoFlowTokenizer.from_pretrained(path)
+
+
+def weights_digest(model: Any) -> str:
+    """A short name for these weights, from a sample of every tensor."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(model.state_dict().items()):
+        if not tensor.is_meta:
+            sample = tensor.flatten()[:: tensor.numel() // 1009 + 1]
+            digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:10]
+
+
+def narrow_products(model: Any, dtype: torch.dtype) -> None:
+    """Cast the weights of the backbone's matrix products alone. Under autocast, all that adds up stays in fp32."""
+    if model.device.type == "cpu":
+        keep_freed_memory()
+    for module in model.base_model.modules():
+        if isinstance(module, Conv1D):
+            module.to(dtype)

@@ -1,0 +1,1 @@
+"""Batched replies and chat."""

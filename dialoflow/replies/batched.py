@@ -1,0 +1,103 @@
+"""Replies to many histories."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor, LogitsProcessorList
+
+from dialoflow.data.collator import pad_inputs
+from dialoflow.data.options import report_left_out
+from dialoflow.data.records import utterances_of
+from dialoflow.hardware import keep_freed_memory
+from tokenization_dialoflow import DialoFlowTokenizer, Dialogue
+
+MAX_SEQUENCES = 160
+MAX_CACHED_TOKENS = 32_768
+
+
+class TokenBonus(LogitsProcessor):
+    """Adds a constant to each token's log probability, as the authors' beam search does to favour long replies."""
+
+    def __init__(self, bonus: float) -> None:
+        self.bonus = bonus
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+        return scores + self.bonus
+
+
+def reply_setting(model: Any, generation: Mapping[str, Any], name: str) -> Any:
+    given = generation.get(name, getattr(generation.get("generation_config"), name, None))
+    return getattr(model.generation_config, name) if given is None else given
+
+
+def history_room(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> int:
+    """The tokens that a history may take beside the next speaker's token and the reply."""
+    return model.config.n_positions - 1 - (reply_setting(model, generation, "max_new_tokens") or tokenizer.reply_room)
+
+
+def generate_replies(
+    model: Any,
+    tokenizer: DialoFlowTokenizer,
+    histories: Iterable[Dialogue | Mapping[str, Any]],
+    batch_size: int | None = None,
+    token_bonus: float = 0.0,
+    **generation: Any,
+) -> list[str]:
+    """The next utterance of each history, in input order. The oldest whole turns go when the window is full.
+
+    Args:
+        batch_size: Histories a batch. By default, as many of similar length as fit a fixed budget of tokens.
+        token_bonus: Added to a beam's score for each token.
+        generation: Arguments of `generate`. With `num_return_sequences=n`, each history has n replies in a row.
+    """
+    if "max_length" in generation or generation.get("return_dict_in_generate"):
+        raise ValueError("`generate_replies` returns strings, and takes `max_new_tokens` as their limit.")
+    if model.device.type == "cpu":
+        keep_freed_memory()
+    left_out: Counter[str] = Counter()
+    room = history_room(model, tokenizer, generation)
+    encoded = tokenizer.encode_dialogues(utterances_of(histories, left_out))
+    prompts = [tokenizer.join(tokenizer.fit_history(history, room, left_out), prompt=True) for history in encoded]
+    report_left_out(left_out, "Left out of the histories")
+
+    if token_bonus:
+        generation["logits_processor"] = LogitsProcessorList(
+            [*generation.get("logits_processor", []), TokenBonus(token_bonus)]
+        )
+    influence = generation.pop("influence", None)
+    influences = None if influence is None else influence.expand(len(prompts), -1)
+    returned = reply_setting(model, generation, "num_return_sequences") or 1
+    copies = max(returned, reply_setting(model, generation, "num_beams") or 1)
+    replies = [""] * (len(prompts) * returned)
+    was_training = model.training
+    model.eval()
+    try:
+        for batch in _batches(prompts, batch_size, copies, model.config.n_positions - room):
+            inputs = pad_inputs([prompts[index] for index in batch], tokenizer.pad_token_id, left=True)
+            with torch.inference_mode():
+                sequences = model.generate(
+                    **{name: tensor.to(model.device) for name, tensor in inputs.items()},
+                    influence=None if influences is None else influences[batch],
+                    **generation,
+                )
+            texts = tokenizer.decode(sequences[:, inputs["input_ids"].shape[1] :].tolist(), skip_special_tokens=True)
+            for place, text in enumerate(texts):
+                replies[batch[place // returned] * returned + place % returned] = text.strip()
+    finally:
+        model.train(was_training)
+    return replies
+
+
+def _batches(prompts: Sequence[Sequence[int]], size: int | None, copies: int, new_tokens: int) -> Iterator[list[int]]:
+    if size is not None and size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {size}.")
+    order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
+    start = 0
+    while start < len(order):
+        slots = len(prompts[order[start]]) + copies * new_tokens
+        count = size or max(1, min(MAX_SEQUENCES // copies, MAX_CACHED_TOKENS // slots))
+        yield order[start : start + count]
+        start += count

@@ -1,0 +1,56 @@
+"""Replies to the dialogues of files: `dialoflow generate`."""
+
+import json
+import zlib
+from collections import deque
+from typing import Any
+
+from transformers import set_seed
+
+from dialoflow.data.files import Source, refuse_to_replace
+from dialoflow.data.loading import read_dialogues, reply_contexts
+from dialoflow.data.options import ReadOptions, report_left_out
+from dialoflow.launch import processes
+from dialoflow.pretrained import load_for_replies, weights_digest
+from dialoflow.replies.batched import generate_replies
+from dialoflow.results import Row, stream_results
+
+CHUNK_DIALOGUES = 512
+
+# The paper gives the beams. The Reddit lengths and bonus are from the authors' script; for DailyDialog they give none.
+_REDDIT = {"do_sample": False, "min_new_tokens": 11, "max_new_tokens": 40}
+PRESETS: dict[str, dict[str, Any]] = {
+    "dailydialog": {"num_beams": 5, "max_new_tokens": 40},
+    "reddit": _REDDIT | {"num_beams": 10, "length_penalty": 0.0, "token_bonus": 0.1},
+    "reddit-base": _REDDIT,
+}
+
+
+def write_replies(
+    model_name: str,
+    source: Source,
+    options: ReadOptions,
+    generation: dict[str, Any],
+    *,
+    output: str | None,
+    overwrite: bool,
+    preset: str | None,
+    batch_size: int | None,
+    seed: int | None,
+    dtype: str,
+    device: str | None,
+) -> None:
+    refuse_to_replace(source, output)
+    generation = PRESETS.get(preset or "", {}) | generation
+    model, tokenizer = load_for_replies(model_name, dtype, device or processes().device)
+
+    def answer(rows: list[Row]) -> list[Row]:
+        if seed is not None:  # By chunk, so that the number of processes changes nothing.
+            set_seed(zlib.crc32(f"{seed}/{rows[0]['id']}".encode()))
+        replies = generate_replies(model, tokenizer, rows, batch_size, **generation)
+        return [{"id": row["id"], "reply": reply} for row, reply in zip(rows, replies, strict=True)]
+
+    settings = json.dumps([weights_digest(model), str(model.dtype), generation, seed], sort_keys=True)
+    rows = reply_contexts(read_dialogues(source, options))
+    deque(stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES), maxlen=0)
+    report_left_out(options.left_out)

@@ -1,0 +1,35 @@
+"""A chat on standard input and output."""
+
+import sys
+from typing import Any
+
+from transformers import TextStreamer, set_seed
+
+from dialoflow.data.options import report_left_out
+from dialoflow.replies.batched import reply_setting
+from dialoflow.replies.chat import Chat
+from tokenization_dialoflow import DialoFlowTokenizer
+
+
+def converse(model: Any, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
+    if seed is not None:
+        set_seed(seed)
+    streams = (reply_setting(model, generation, "num_beams") or 1) == 1
+    chat = Chat(model, tokenizer, **generation)
+    while True:
+        try:
+            text = input("you: " if sys.stdin.isatty() else "").strip()
+        except EOFError:
+            return
+        if text in ("/quit", "/exit"):
+            return
+        if text == "/reset":
+            chat = Chat(model, tokenizer, **generation)
+        elif text:
+            print("bot: " if sys.stdin.isatty() else f"you: {text}\nbot: ", end="", flush=True)
+            if streams:
+                chat.reply(text, TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
+            else:
+                print(chat.reply(text), flush=True)
+            report_left_out(chat.left_out, "The window is full. Left out")
+            chat.left_out.clear()

@@ -1,0 +1,1 @@
+"""The Flow score, its baselines, statistics and calibration."""

@@ -1,0 +1,1 @@
+"""The trainer, its arguments, and the run behind `dialoflow train`."""

@@ -1,0 +1,36 @@
+"""Training settings."""
+
+from dataclasses import dataclass, field
+
+import torch
+from transformers import TrainingArguments
+
+from dialoflow.data.swaps import SWAP_RATE
+from dialoflow.hardware import best_device, has_fast_bf16
+
+
+@dataclass
+class DialoFlowTrainingArguments(TrainingArguments):
+    """`TrainingArguments` that take the device and bf16 from the hardware, and rank checkpoints by generation loss."""
+
+    learning_rate: float = field(default=1e-4, metadata={"help": "The backbone's peak learning rate."})
+    warmup_steps: float = field(default=0.05, metadata={"help": "Warm-up steps; under 1, a share of all steps."})
+    weight_decay: float = field(default=0.01, metadata={"help": "AdamW's weight decay."})
+    logging_steps: float = field(default=50, metadata={"help": "Steps between log lines."})
+    metric_for_best_model: str | None = field(default="generation_loss", metadata={"help": "Ranks checkpoints."})
+    bf16: bool | None = field(default=None, metadata={"help": "Default: on where the hardware has it."})  # type: ignore[assignment]
+    max_length: int | None = field(default=None, metadata={"help": "Split longer dialogues. Default: the window."})
+    swap_rate: float = field(default=SWAP_RATE, metadata={"help": "The share of replies that get a ranking negative."})
+    new_layer_rate_factor: float = field(
+        default=3.0, metadata={"help": "The learning rate of the Flow module and heads over the backbone's."}
+    )
+
+    def __post_init__(self) -> None:
+        device = torch.device("cpu") if self.use_cpu else best_device()
+        # Without `use_cpu`, CPU ranks do not connect and bf16 is refused.
+        self.use_cpu = device.type == "cpu"
+        if self.bf16 is None:
+            self.bf16 = not self.fp16 and has_fast_bf16(device)
+        if not 0 <= self.swap_rate <= 1:
+            raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
+        super().__post_init__()

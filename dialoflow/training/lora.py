@@ -1,0 +1,18 @@
+"""LoRA on the backbone, with all of DialoFlow's own layers trained and saved whole."""
+
+from typing import Any
+
+from modeling_dialoflow import NEW_LAYERS
+
+
+def lora_config(model: Any, **options: Any) -> Any:
+    """A `peft.LoraConfig` for `get_peft_model`. `options` are its own, such as `r` and `lora_alpha`."""
+    from peft import LoraConfig
+
+    settings = {
+        "task_type": "CAUSAL_LM",
+        "target_modules": r"transformer\.h\.\d+\.(attn|mlp)\.c_(attn|proj|fc)",
+        "fan_in_fan_out": True,
+        "modules_to_save": [*NEW_LAYERS, *(["context_norm"] if model.config.standardize_contexts else [])],
+    }
+    return LoraConfig(**settings | options)

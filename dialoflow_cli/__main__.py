@@ -1,0 +1,5 @@
+import sys
+
+from dialoflow_cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,23 @@
+"""Fit a supervised head to your own ratings, for `score --calibration`."""
+
+import argparse
+
+from dialoflow_cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_input(parser)
+    options.add_scoring(parser)
+    options.add_rating(parser)
+    options.add_json(parser)
+    parser.add_argument("--output", required=True, help="the head's file, such as head.safetensors")
+
+
+def run(args: argparse.Namespace) -> None:
+    from dialoflow.data.files import refuse_to_replace
+    from dialoflow.scoring.decisions import agreement_text
+
+    refuse_to_replace(args.input, args.output)
+    found = options.log_scorer(args, args.model).calibrate(args.input, args.rating_column, args.output)
+    options.print_summary(args, found, agreement_text(found))

@@ -1,0 +1,17 @@
+"""Talk to a model. /reset starts afresh; /quit or Ctrl-D ends."""
+
+import argparse
+
+from dialoflow_cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_decoding(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from dialoflow.pretrained import load_for_replies
+    from dialoflow.replies.terminal import converse
+
+    converse(*load_for_replies(args.model, args.dtype, args.device), args.seed, **options.decoding(args))

@@ -1,0 +1,70 @@
+"""Parse the command line, run one command, and turn bad input into a message."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = (
+    "train",
+    "generate",
+    "chat",
+    "score",
+    "compare",
+    "correlate",
+    "calibrate",
+    "plot",
+    "evaluate",
+    "convert",
+    "reddit",
+)
+_EXTRAS = {"matplotlib": "plot", "sklearn": "plot", "duckdb": "reddit", "pycocoevalcap": "meteor", "nltk": "paper"}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dialoflow", description="Train DialoFlow, talk to it, and score chatbot logs."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = import_module(f"dialoflow_cli.{name}")
+        summary = (module.__doc__ or "").splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
+    parser = build_parser()
+    args, unknown = parser.parse_known_args(words)
+    if args.command == "train":  # Its flags are `TrainingArguments`, which only transformers knows.
+        args.words = words[1:]
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+
+    logger = logging.getLogger("dialoflow")
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        return args.run(args) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except ModuleNotFoundError as error:
+        if (package := (error.name or "").split(".")[0]) not in _EXTRAS:
+            raise
+        message = f'this needs {package}. In a clone of dialoflow, run: pip install ".[{_EXTRAS[package]}]"'
+    except (ValueError, OSError) as error:
+        if os.environ.get("DIALOFLOW_TRACEBACK"):
+            raise
+        message = str(error)
+    print(f"dialoflow {args.command}: error: {message}", file=sys.stderr)
+    return 2

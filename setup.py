@@ -1,0 +1,37 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="dialoflow",
+    version="0.1.0",
+    description="The DialoFlow dialogue model and its Flow score, as a Hugging Face Transformers plugin",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    py_modules=sorted(path.stem for path in HERE.glob("*_dialoflow.py")),
+    packages=find_packages(include=["dialoflow", "dialoflow.*", "dialoflow_cli"]),
+    package_data={"dialoflow": ["py.typed", "hub/*.md", "reports/*.html", "scoring/*.json"]},
+    entry_points={"console_scripts": ["dialoflow = dialoflow_cli.main:main"]},
+    install_requires=[
+        "transformers>=5.27.1,<6",
+        "torch>=2.13,<3",
+        "accelerate>=1.16,<2",
+        "datasets>=5.2,<6",
+        "evaluate>=0.4.6,<0.5",
+        "huggingface_hub>=2.9,<3",
+        "sacrebleu>=2.6,<3",
+        "pyzstd>=0.18",
+    ],
+    extras_require={
+        "plot": ["matplotlib>=3.9", "scikit-learn>=1.5"],
+        "reddit": ["duckdb>=2.0,<3"],
+        "lora": ["peft>=0.22"],
+        "serve": ["transformers[serving]"],
+        "meteor": ["pycocoevalcap>=1.2"],
+        "paper": ["nltk>=3.9"],
+    },
+)

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from safetensors.torch import load_file
+from support import ROOT, as_rows, random_dialogues, run_python, two_ranks
+from torch.testing import assert_close
+
+ROWS = as_rows(random_dialogues(25, seed=3))
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_two_ranks_make_the_update_of_one_process(command, checkpoint, write, tmp_path, streamed):
+    # 25 dialogues in batches of 8 leave the second rank nothing for the last step.
+    shards = [write("a.jsonl", ROWS[:2]), write("b.jsonl", ROWS[2:21]), write("c.jsonl", ROWS[21:])]
+    flags = ["--optim", "sgd", "--learning_rate", "0.05", "--bf16", "false", "--use_cpu", "--max_steps", "5", "--save_strategy", "no"]
+    words = ["--model_name_or_path", checkpoint, "--train_file", *shards, *flags, "--streaming", streamed]
+    words += ["--validation_file", write("v.jsonl", as_rows(random_dialogues(9)))]
+    one = command("train", *words, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / "one").out
+    words += ["--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--output_dir", tmp_path / "two"]
+    if streamed:
+        launch = ["-m", "accelerate.commands.launch", "--config_file", ROOT / "recipes/accelerate/cpu.yaml"]
+        run_python(*launch, "--main_process_port", 0, ROOT / "train.py", *words)
+    else:
+        two_ranks(ROOT / "train.py", *words)
+    assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "two")), atol=1e-5, rtol=1e-4)
+    two = json.loads((tmp_path / "two/all_results.json").read_text())
+    for name in ("train_loss", "eval_loss", "eval_swap_rate", "eval_effective_rank"):
+        assert two[name] == pytest.approx(json.loads(one)[name], rel=1e-4)
+
+
+SHARDED_AND_SPLIT = """
+import sys, torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from support import DIALOGUES
+import dialoflow, dialoflow.replies.files, dialoflow.scoring.logs
+from dialoflow_cli.main import main
+
+checkpoint, logs, folder = sys.argv[1:]
+dialoflow.replies.files.CHUNK_DIALOGUES = dialoflow.scoring.logs.CHUNK_DIALOGUES = 4
+common = [checkpoint, logs, "--dtype", "float32", "--device", "cpu", "--output"]
+assert main(["score", *common, folder + "/scores"]) == 0
+assert main(["generate", *common, folder + "/replies", "--greedy", "--max-new-tokens", "4"]) == 0
+
+whole, sharded = (dialoflow.DialoFlowForConversation.from_pretrained(checkpoint) for _ in range(2))
+collate = dialoflow.DialoFlowCollator(dialoflow.DialoFlowTokenizer.from_pretrained(checkpoint))
+rows = [{"messages": dialogue, "swaps": [(1, "No.")]} for dialogue in DIALOGUES]
+whole(**collate(rows)).loss.backward()
+mesh = init_device_mesh("cpu", (2,))
+for module in [*sharded.transformer.h, *sharded.flow.h, sharded]:
+    fully_shard(module, mesh=mesh)
+share = collate(rows[:1] if mesh.get_rank() else rows[1:])
+(2 * sharded(**share, loss_counts=whole.count_targets(**collate(rows))).loss).backward()
+for expected, found in zip(whole.parameters(), sharded.parameters(), strict=True):
+    torch.testing.assert_close(found.grad.full_tensor(), expected.grad, atol=1e-5, rtol=1e-3)
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_fsdp_gradients_and_inputs_split_across_processes(command, checkpoint, write, tmp_path):
+    logs = write("logs.jsonl", ROWS)
+    two_ranks(write("script.py", SHARDED_AND_SPLIT), checkpoint, logs, tmp_path)
+    common = (checkpoint, logs, "--dtype", "float32", "--device", "cpu")
+    assert (tmp_path / "replies").read_text() == command("generate", *common, "--greedy", "--max-new-tokens", 4).out
+    alone, split = command("score", *common).out.splitlines(), (tmp_path / "scores").read_text().splitlines()
+    assert [json.loads(line)["flow_score"] for line in split] == pytest.approx(
+        [json.loads(line)["flow_score"] for line in alone], abs=1e-5
+    )
+
+
+def test_unrelated_copies_are_refused(command, checkpoint, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    logs = write("logs.jsonl", ROWS)
+    assert "connected to no other" in command("score", checkpoint, logs, code=2).err
+    assert (
+        "connected to no other" in command("train", "--train_file", logs, "--output_dir", tmp_path / "out", code=2).err
+    )
