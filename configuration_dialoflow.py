@@ -42,7 +42,7 @@ class DialoFlowConfig(GPT2Config):
     """
 
     model_type = "dialoflow"
-    keys_to_ignore_at_inference = ("cache", "contexts", "predicted_contexts", "context_mask", "swap_margins")
+    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]  # noqa: RUF012
 
     vocab_size: int = 50260
     activation_function: str = "gelu_pytorch_tanh"

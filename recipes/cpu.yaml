@@ -10,8 +10,8 @@ validation_file: dailydialog/validation.zip
 max_eval_samples: 400
 output_dir: runs/cpu
 
-max_steps: 520
-per_device_train_batch_size: 12
+max_steps: 360
+per_device_train_batch_size: 8
 per_device_eval_batch_size: 16
 learning_rate: 2.0e-4
 adam_beta2: 0.98
@@ -21,7 +21,5 @@ swap_rate: 0.5
 
 logging_steps: 20
 eval_on_start: true
-eval_strategy: steps
-eval_steps: 260
-save_steps: 260
+save_steps: 120
 save_total_limit: 1

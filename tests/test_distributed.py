@@ -12,7 +12,7 @@ ROWS = as_rows(random_dialogues(25, seed=3))
 def test_two_ranks_make_the_update_of_one_process(command, checkpoint, write, tmp_path, streamed):
     # 25 dialogues in batches of 8 leave the second rank nothing for the last step.
     shards = [write("a.jsonl", ROWS[:2]), write("b.jsonl", ROWS[2:21]), write("c.jsonl", ROWS[21:])]
-    flags = ["--optim", "sgd", "--learning_rate", "0.05", "--bf16", "false", "--use_cpu", "--max_steps", "5", "--save_strategy", "no"]
+    flags = ["--optim=sgd", "--learning_rate=0.05", "--bf16=false", "--use_cpu", "--max_steps=5", "--save_strategy=no"]
     words = ["--model_name_or_path", checkpoint, "--train_file", *shards, *flags, "--streaming", streamed]
     words += ["--validation_file", write("v.jsonl", as_rows(random_dialogues(9)))]
     one = command("train", *words, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / "one").out

@@ -16,10 +16,14 @@ PUSH = """
 import sys, transformers, dialoflow
 from dialoflow_cli.main import main
 checkpoint, pickle = sys.argv[1:]
-model, tokenizer = transformers.AutoModel.from_pretrained(checkpoint), transformers.AutoTokenizer.from_pretrained(checkpoint)
+model = transformers.AutoModel.from_pretrained(checkpoint)
+tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
 model.push_to_hub("org/dialoflow-tiny")
-args = dialoflow.DialoFlowTrainingArguments("trained", max_steps=2, save_steps=1, push_to_hub=True, hub_model_id="org/trained")
-trainer = dialoflow.DialoFlowTrainer(model=model, args=args, train_dataset=[{"messages": ["a", "b"]}], processing_class=tokenizer)
+tokenizer.push_to_hub("org/dialoflow-tiny")
+args = dialoflow.DialoFlowTrainingArguments("trained", max_steps=2, save_steps=1, push_to_hub=True,
+                                            hub_model_id="org/trained")
+rows = [{"messages": ["a", "b"]}]
+trainer = dialoflow.DialoFlowTrainer(model=model, args=args, train_dataset=rows, processing_class=tokenizer)
 trainer.train()
 trainer.push_to_hub()
 assert main(["convert", pickle, "converted", "--push-to-hub", "org/converted"]) == 0

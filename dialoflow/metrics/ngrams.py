@@ -73,7 +73,8 @@ def ngram_scores(totals: NDArray[Any]) -> dict[str, float]:
     ratio = min(grams[0] / mean, 1) if mean else 0
     penalty = math.exp(-_NIST_BETA * math.log(ratio) ** 2) if ratio else 0
     scores = {f"nist_{n}": float(penalty * (information[:n] / numpy.maximum(grams[:n], 1)).sum()) for n in (2, 4)}
+    correct, total = list(map(round, matches)), list(map(round, grams))
     for n in (2, 4):
-        bleu = BLEU.compute_bleu(list(matches[:n]), list(grams[:n]), grams[0], closest, "exp", max_ngram_order=n)
+        bleu = BLEU.compute_bleu(correct[:n], total[:n], total[0], round(closest), "exp", max_ngram_order=n)
         scores[f"bleu_{n}"] = bleu.score / 100
     return scores

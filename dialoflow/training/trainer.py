@@ -193,6 +193,11 @@ class DialoFlowTrainer(Trainer):
             self._start_log_interval()
         super().log(logs, start_time)
 
+    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
+        # `Trainer` takes the loss since the last log line from this rank alone.
+        self._tr_loss: Tensor = self._sum_across_ranks(self._tr_loss) / self.args.world_size
+        return super()._finalize_training(*args, **kwargs)
+
     @torch.no_grad()
     def evaluation_loop(
         self,
