@@ -16,7 +16,10 @@ OBJECTIVES = {
     "flat": (1.0, 0.0, 0.0, 0.0, 0.0),
 }
 
-_REMOTE_MODULES = ("configuration", "packing", "layers", "losses", "generation", "tokenization", "modeling")
+_REMOTE_MODULES = (
+    *("cache", "configuration", "generation", "layers", "loops", "losses"),
+    *("modeling", "outputs", "packing", "products", "tokenization"),
+)
 _AUTO_MAP = {
     "AutoConfig": "configuration_dialoflow.DialoFlowConfig",
     "AutoModel": "modeling_dialoflow.DialoFlowForConversation",
@@ -42,7 +45,7 @@ class DialoFlowConfig(GPT2Config):
     """
 
     model_type = "dialoflow"
-    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]  # noqa: RUF012
+    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]
 
     vocab_size: int = 50260
     activation_function: str = "gelu_pytorch_tanh"

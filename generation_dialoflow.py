@@ -5,20 +5,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from transformers import Cache, DynamicCache, GenerationConfig, GenerationMixin
-from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
+from transformers import DynamicCache, GenerationConfig, GenerationMixin
 from transformers.utils import logging
 
 try:
-    from .packing_dialoflow import PackedAttention, PackedDialogues  # type: ignore
+    from .cache_dialoflow import SharedPromptCache  # type: ignore
+    from .products_dialoflow import repacked_weights  # type: ignore
 except ImportError:
-    from packing_dialoflow import PackedAttention, PackedDialogues
+    from cache_dialoflow import SharedPromptCache
+    from products_dialoflow import repacked_weights
 
 logger = logging.get_logger("transformers.dialoflow")
 
 # The copies of a prompt score each other's keys before the mask hides them, which stops paying at about this many.
 MAX_SHARED_COPIES = 32
+# These hand the cache to the caller, or feed it more or less than one token a step.
+_NEED_STOCK_CACHE = ("return_dict_in_generate", "prefill_chunk_size", "prompt_lookup_num_tokens", "custom_generate")
 
 
 @dataclass
@@ -29,65 +31,6 @@ class Reply:
     influence: Tensor | None = None
     influence_scale: float = 1.0
     bias: Tensor | None = None
-
-
-class SharedPromptCache(Cache):
-    """Keys and values that are written once and never copied.
-
-    The beams or samples of a prompt share one row: the prompt, then one slot a copy for each step. A mask says which
-    slots are a copy's ancestors, so reordering beams reorders that mask alone.
-    """
-
-    def __init__(self, copies: int, max_new_tokens: int) -> None:
-        super().__init__(layers=[])
-        self.copies = copies
-        self.max_new_tokens = max_new_tokens
-        self.steps = 0
-        self._prompt_length = 0
-        self._buffers: list[Tensor] = []
-
-    def get_seq_length(self, layer_idx: int = 0) -> int:
-        return self._prompt_length + self.steps
-
-    def start(self, prompts: PackedDialogues) -> None:
-        self._present = prompts.present
-        self._prompt_attention = PackedAttention(prompts.lengths)
-        rows, self._prompt_length = prompts.present.shape
-        slots = self._prompt_length + self.max_new_tokens * self.copies
-        self._visible = prompts.present.new_zeros(rows, 1, self.copies, slots)
-        self._visible[..., : self._prompt_length] = prompts.present[:, None, None]
-        self._own_slot = torch.eye(self.copies, dtype=torch.bool, device=prompts.ids.device)
-        last = prompts.last_tokens.repeat_interleave(self.copies)
-        self._last_positions, self.segments = prompts.positions[last], prompts.segments[last]
-
-    def attend_prompt(self, layer: GPT2Attention, states: Tensor) -> Tensor:
-        buffer = states.new_empty(2, len(self._present), layer.num_heads, self._visible.shape[-1], layer.head_dim)
-        prompt = buffer[:, :, :, : self._prompt_length].permute(1, 3, 0, 2, 4)
-        present = self._present.to(states.device)
-        prompt[present] = states[:, 1:]
-        prompt[~present] = 0
-        self._buffers.append(buffer)
-        return self._prompt_attention(layer, states)
-
-    def advance(self) -> Tensor:
-        """Open the slots of the next step, and give its positions."""
-        self.steps += 1
-        self._end = self._prompt_length + self.steps * self.copies
-        self._visible[..., self._end - self.copies : self._end] = self._own_slot
-        self._mask = torch.where(self._visible[..., : self._end], 0.0, -torch.inf).to(self._buffers[0].dtype)
-        return self._last_positions + self.steps
-
-    def attend_step(self, layer: GPT2Attention, states: Tensor) -> Tensor:
-        parts = states.view(-1, self.copies, *states.shape[1:]).permute(2, 0, 3, 1, 4)
-        buffer = self._buffers[layer.layer_idx][:, :, :, : self._end]
-        buffer[:, :, :, -self.copies :] = parts[1:]
-        mixed = functional.scaled_dot_product_attention(
-            parts[0], buffer[0], buffer[1], attn_mask=self._mask.to(states.device), scale=layer.scaling
-        )
-        return mixed.transpose(1, 2).flatten(0, 1)
-
-    def reorder_cache(self, beam_idx: Tensor) -> None:
-        self._visible = self._visible.flatten(0, 2)[beam_idx].view_as(self._visible)
 
 
 class DialoFlowGenerationMixin(GenerationMixin):
@@ -133,19 +76,8 @@ class DialoFlowGenerationMixin(GenerationMixin):
 
         new_tokens = self._reply_budget(kwargs, setting, prompts.shape[1])
         copies = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
-        # These hand the cache to the caller, or feed it more or less than one token a step.
         needs_stock_cache = (
-            setting("use_cache") is False
-            or copies > MAX_SHARED_COPIES
-            or any(
-                setting(name)
-                for name in (
-                    "return_dict_in_generate",
-                    "prefill_chunk_size",
-                    "prompt_lookup_num_tokens",
-                    "custom_generate",
-                )
-            )
+            setting("use_cache") is False or copies > MAX_SHARED_COPIES or any(map(setting, _NEED_STOCK_CACHE))
         )
         if setting("cache_implementation") is not None:
             kwargs["cache_implementation"] = None
@@ -155,7 +87,8 @@ class DialoFlowGenerationMixin(GenerationMixin):
             kwargs["max_new_tokens"] = new_tokens
             kwargs.pop("max_length", None)
         reply = Reply(prompts.shape[1], influence, influence_scale)
-        return super().generate(prompts, generation_config, *args, reply=reply, **kwargs)  # type: ignore[misc]
+        with repacked_weights(self):
+            return super().generate(prompts, generation_config, *args, reply=reply, **kwargs)
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Continuous batching would leave out the influence. Use `generate` or `generate_replies`.")

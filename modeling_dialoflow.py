@@ -1,6 +1,5 @@
 """DialoFlow (Li et al., ACL 2021): GPT-2 with a Flow module over the contexts between utterances."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,89 +9,36 @@ from transformers import AutoConfig, Cache, DynamicCache, GPT2LMHeadModel, GPT2P
 from transformers import initialization as init
 from transformers.cache_utils import DynamicLayer
 from transformers.modeling_utils import slice_logits_to_keep
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import can_return_tuple
 
 try:
+    from .cache_dialoflow import SharedPromptCache  # type: ignore
     from .configuration_dialoflow import LOSS_NAMES, DialoFlowConfig  # type: ignore
-    from .generation_dialoflow import DialoFlowGenerationMixin, Reply, SharedPromptCache  # type: ignore
+    from .generation_dialoflow import DialoFlowGenerationMixin, Reply  # type: ignore
     from .layers_dialoflow import ContextNorm, DialoFlowBackbone, FlowModule  # type: ignore
+    from .loops_dialoflow import LeanLoopsMixin  # type: ignore
     from .losses_dialoflow import Targets, bag_of_words_loss, generator_loss, similarity  # type: ignore
+    from .outputs_dialoflow import DialoFlowOutput, Flow  # type: ignore
     from .packing_dialoflow import PackedAttention, PackedDialogues, PackedSwaps, speaker_segments  # type: ignore
+    from .products_dialoflow import TokenHead, free_repacked_weights  # type: ignore
     from .tokenization_dialoflow import DialoFlowTokenizer  # type: ignore
 except ImportError:
+    from cache_dialoflow import SharedPromptCache
     from configuration_dialoflow import LOSS_NAMES, DialoFlowConfig
-    from generation_dialoflow import DialoFlowGenerationMixin, Reply, SharedPromptCache
+    from generation_dialoflow import DialoFlowGenerationMixin, Reply
     from layers_dialoflow import ContextNorm, DialoFlowBackbone, FlowModule
+    from loops_dialoflow import LeanLoopsMixin
     from losses_dialoflow import Targets, bag_of_words_loss, generator_loss, similarity
+    from outputs_dialoflow import DialoFlowOutput, Flow
     from packing_dialoflow import PackedAttention, PackedDialogues, PackedSwaps, speaker_segments
+    from products_dialoflow import TokenHead, free_repacked_weights
     from tokenization_dialoflow import DialoFlowTokenizer
 
 
 NEW_LAYERS = ("flow", "influence_head", "bow_head", "segment_embedding")  # Those that GPT-2 does not have.
 
 
-@dataclass
-class DialoFlowOutput(ModelOutput):
-    """
-    Args:
-        loss: The weighted sum of the losses. A loss of weight 0 is not computed.
-        logits: (batch, length, vocabulary). Left out when labels are given.
-        contexts: (dialogues, utterances + 1, width): C_1, then the context after each closed utterance.
-        predicted_contexts: (dialogues, utterances, width). Entry k predicts `contexts[:, k + 1]`.
-        context_mask: True where `contexts` is not padding.
-        swap_margins: For each swap, s_k of the true utterance less s_k of the swapped one.
-    """
-
-    loss: Tensor | None = None
-    logits: Tensor | None = None
-    cache: Cache | None = None
-    hidden_states: tuple[Tensor, ...] | None = None
-    attentions: tuple[Tensor, ...] | None = None
-    generation_loss: Tensor | None = None
-    flow_loss: Tensor | None = None
-    influence_loss: Tensor | None = None
-    grounding_loss: Tensor | None = None
-    ranking_loss: Tensor | None = None
-    contexts: Tensor | None = None
-    predicted_contexts: Tensor | None = None
-    context_mask: Tensor | None = None
-    swap_margins: Tensor | None = None
-
-
-@dataclass
-class Flow:
-    """The contexts around the utterances of a packed batch, each (utterances, width), in fp32."""
-
-    dialogues: PackedDialogues
-    before: Tensor  # C_k
-    predicted: Tensor  # C'_{k+1}
-    after: Tensor  # C_{k+1}, for the closed utterances alone
-
-    @property
-    def predicted_influences(self) -> Tensor:
-        return self.predicted - self.before
-
-    @property
-    def influences(self) -> Tensor:
-        return self.after - self.before[self.dialogues.closed_turns]
-
-    @property
-    def similarities(self) -> Tensor:
-        return similarity(self.predicted_influences[self.dialogues.closed_turns], self.influences)
-
-    def by_dialogue(self) -> dict[str, Tensor]:
-        rows, columns = self.dialogues.turn_dialogues, self.dialogues.turn_numbers
-        closed = rows[self.dialogues.closed_turns], columns[self.dialogues.closed_turns] + 1
-        count, most = len(self.dialogues.turn_counts), max(self.dialogues.turn_counts)
-        contexts = self.before.new_zeros(count, most + 1, self.before.shape[1])
-        predicted = torch.zeros_like(contexts[:, 1:]).index_put((rows, columns), self.predicted)
-        mask = torch.zeros_like(contexts[..., 0], dtype=torch.bool)
-        mask[:, 0] = mask[closed] = True
-        contexts = contexts.index_put((rows, columns), self.before).index_put(closed, self.after)
-        return {"contexts": contexts, "predicted_contexts": predicted, "context_mask": mask}
-
-
-class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
+class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, LeanLoopsMixin):
     """The backbone, the Flow module, the generator and the bag-of-words head.
 
     The generator's W1 [I'; h] + b1 is kept as `lm_head(h) + influence_head(I')`: the second term is the same through
@@ -114,7 +60,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         self.transformer = DialoFlowBackbone(config)
         self.context_norm = ContextNorm(config.n_embd) if config.standardize_contexts else None
         self.flow = FlowModule(config)
-        self.lm_head = nn.Linear(config.n_embd, config.vocab_size, bias=False)
+        self.lm_head = TokenHead(config.n_embd, config.vocab_size, bias=False)
         self.influence_head = nn.Linear(config.n_embd, config.vocab_size)
         self.bow_head = nn.Linear(config.n_embd, config.vocab_size)
         self.post_init()
@@ -129,6 +75,11 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
             init.zeros_(module.updates)
         else:
             super()._init_weights(module)
+
+    def train(self, mode: bool = True) -> "DialoFlowForConversation":
+        if mode:
+            free_repacked_weights(self)
+        return super().train(mode)
 
     @classmethod
     def from_gpt2(cls, name_or_path: str, **config: Any) -> "DialoFlowForConversation":
@@ -275,7 +226,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         predicted = self.flow(before, dialogues.turn_numbers, dialogues.turn_counts).to(before.device)
         return Flow(dialogues, before, predicted, self._as_contexts(states_after))
 
-    def _apply_head(self, head: nn.Module, influences: Tensor) -> Tensor:
+    def _apply_head(self, head: nn.Linear, influences: Tensor) -> Tensor:
         return head(influences.to(head.weight.dtype)).to(influences.device)
 
     def _generator_bias(self, influences: Tensor) -> Tensor | None:
@@ -308,7 +259,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
 
         weights = self.config.loss_weights
         table = self._generator_table().to(hidden.device)
-        sums = {
+        sums: dict[str, Tensor] = {
             "generation": generator_loss(hidden, table, self._generator_bias(expected), targets.turns, targets.labels)
         }
         if weights["flow"]:
@@ -333,15 +284,12 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
 
         counts = (targets.counts(swaps) if counts is None else counts).clamp(min=1)
         means = {name: total / counts[LOSS_NAMES.index(name)] for name, total in sums.items()}
-        return DialoFlowOutput(
-            loss=torch.stack([weights[name] * mean for name, mean in means.items()]).sum(),
-            swap_margins=margins,
-            **{f"{name}_loss": mean for name, mean in means.items()},
-            **flow.by_dialogue(),
-        )
+        loss = torch.stack([weights[name] * mean for name, mean in means.items()]).sum()
+        losses: dict[str, Any] = {f"{name}_loss": mean for name, mean in means.items()}
+        return DialoFlowOutput(loss=loss, swap_margins=margins, **losses, **flow.by_dialogue())
 
     def _generator_table(self) -> Tensor:
-        if type(self.lm_head) is nn.Linear and not self.lm_head.weight.is_meta:
+        if type(self.lm_head) in (TokenHead, nn.Linear) and not self.lm_head.weight.is_meta:
             return self.lm_head.weight
         # An adapter or an offloading hook acts only when the layer is called.
         return self.lm_head(torch.eye(self.config.n_embd, dtype=self.dtype, device=self.device)).T.contiguous()
@@ -421,8 +369,13 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
             self._plan_reply(reply, prompts, before)
             logits = self._reply_logits(hidden[:, None], reply).repeat_interleave(cache.copies, dim=0)
         else:
-            hidden = self.transformer.encode(input_ids[:, -1], cache.advance(), cache.segments, cache.attend_step)
-            logits = self._reply_logits(hidden.view(-1, cache.copies, hidden.shape[1]), reply).flatten(0, 1)[:, None]
+            hidden = self.transformer.encode(*cache.advance(input_ids[:, -1]), cache.attend_step)
+            logits = self.lm_head(hidden).to(hidden.device).unflatten(0, (-1, cache.copies)).float()
+            if len(logits) == len(reply.bias):
+                logits += reply.bias[:, None]
+            else:  # Finished prompts have left the cache.
+                logits = reply.bias[:, None].repeat(1, cache.copies, 1).index_add_(0, cache.prompts, logits)
+            logits = logits.flatten(0, 1)[:, None]
         return DialoFlowOutput(logits=logits, cache=cache)
 
     def _plan_reply(self, reply: Reply, prompts: PackedDialogues, states_before: Tensor) -> None:

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     from dialoflow.scoring.logs import correlate
 
     scorer = None if has_scores else options.log_scorer(args, args.input.pop(0))
-    columns = dict.fromkeys(args.score_column, -1 if args.lower_is_better else None)
+    columns: dict[str, int | None] = dict.fromkeys(args.score_column, -1 if args.lower_is_better else None)
     reading = options.read_options(args)
     found = correlate(
         args.input, reading, scorer, args.scores, columns, args.rating_column, args.system_column, args.half

@@ -17,6 +17,9 @@ COMMANDS = (
     "calibrate",
     "plot",
     "evaluate",
+    "sheet",
+    "tally",
+    "experiments",
     "convert",
     "reddit",
 )
@@ -43,6 +46,8 @@ def main(words: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(words)
     if args.command == "train":  # Its flags are `TrainingArguments`, which only transformers knows.
         args.words = words[1:]
+    elif args.command == "experiments":
+        args.words = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
 

@@ -109,4 +109,5 @@ def log_scorer(args: argparse.Namespace, model: str) -> Any:
     from dialoflow.scoring.logs import LogScorer
 
     given = {item.name: getattr(args, item.name) for item in fields(LogScorer) if hasattr(args, item.name)}
-    return LogScorer(**given | {"model": model, "options": read_options(args)})
+    given.update(model=model, options=read_options(args))
+    return LogScorer(**given)

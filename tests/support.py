@@ -72,9 +72,8 @@ def two_ranks(*words):
 
 
 # Put before a script, this makes the package as absent as on a machine without it.
-WITHOUT_THE_PACKAGE = """
+WITHOUT_THE_PACKAGE = f"""
 import sys
-for name in ["dialoflow", *(f"{part}_dialoflow" for part in
-        ("configuration", "modeling", "tokenization", "generation", "layers", "losses", "packing"))]:
+for name in {["dialoflow", *(path.stem for path in ROOT.glob("*_dialoflow.py"))]}:
     sys.modules[name] = None
 """

@@ -30,6 +30,11 @@ def pad_inputs(rows: Sequence[Sequence[int]], pad_token_id: int, left: bool = Fa
     return {"input_ids": ids.masked_fill(ids < 0, pad_token_id), "attention_mask": (ids >= 0).long()}
 
 
+def dialogpt_ids(utterances: Sequence[Sequence[int]], end: int) -> list[int]:
+    """Each utterance, then the end token. One more stands first, so that the first word is predicted too."""
+    return [end, *(token for text in utterances for token in (*text, end))]
+
+
 def cut_utterances(utterances: Sequence[list[int]], max_length: int, left_out: Counter[str]) -> list[list[int]]:
     """Cut what no window of `max_length` tokens can hold, and count it."""
     longest = max_length - MARKERS_PER_UTTERANCE
@@ -73,7 +78,7 @@ class DialoFlowCollator:
                 swaps[index] = training_swaps(dialogue, others, self.swap_rate, random.Random(repr(dialogue)))
         swap_texts = iter(tokenizer.encode_texts([text for chosen in swaps for _, text in chosen or []]))
 
-        rows, labels, swap_ids, swap_turns = [], [], [], []
+        rows, labels, swap_ids, swap_turns = (list[list[int]]() for _ in range(4))
         for example, whole, chosen in zip(examples, tokenizer.encode_dialogues(dialogues), swaps, strict=True):
             if "messages" not in example:
                 rows.append(list(example["input_ids"]))
@@ -102,7 +107,7 @@ class DialoFlowCollator:
                         swap_ids[-1] += ids
                         swap_turns[-1] += [turn - start] * len(ids)
         if not rows:  # A rank with no dialogue left must still take its step, on something without a target.
-            rows, labels, swap_ids, swap_turns = [tokenizer.join([[]])], [[]], [[]], [[]]
+            rows, swap_ids, swap_turns = [tokenizer.join([[]])], [[]], [[]]
             labels = [[IGNORED] * len(rows[0])]
         return pad_inputs(rows, tokenizer.pad_token_id) | {
             "labels": pad_rows(labels, IGNORED),

@@ -11,7 +11,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -55,7 +55,7 @@ def _natural_order(path: str) -> list[str]:
 def expand(source: Source, options: ReadOptions) -> list[str]:
     """Files for each file, folder and glob. Anything else stays, as the name of a Hub data set."""
     found: list[str] = []
-    for entry in map(os.fspath, [source] if isinstance(source, str | os.PathLike) else source):
+    for entry in [os.fspath(item) for item in ([source] if isinstance(source, str | os.PathLike) else source)]:
         if os.path.isdir(entry):
             files = glob.glob(os.path.join(glob.escape(entry), "**", "[!_]*"), recursive=True)
             files = [file for file in files if os.path.isfile(file)]
@@ -242,14 +242,35 @@ def _are_transcripts(items: list[Any]) -> bool:
 
 def _find_header(head: list[str], options: ReadOptions, whole_dialogues: bool) -> tuple[int, str] | None:
     """The header's index and separator: the first line that names the needed columns."""
-    for wants_messages in (True, False) if whole_dialogues else (True,):
-        for index, line in enumerate(head):
-            for separator in ",\t;|":
-                cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
-                columns = name_columns(cells, options)
-                if (columns.speaker and columns.text) if wants_messages else (columns.dialogue and len(cells) > 1):
-                    return index, separator
+
+    def names_a_message(cells: list[str]) -> bool:
+        columns = name_columns(cells, options)
+        return bool(columns.speaker and columns.text)
+
+    def names_a_dialogue(cells: list[str]) -> bool:
+        return whole_dialogues and len(cells) > 1 and bool(name_columns(cells, options).dialogue)
+
+    return _first_header(head, names_a_message) or _first_header(head, names_a_dialogue)
+
+
+def _first_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str] | None:
+    for index, line in enumerate(head):
+        for separator in ",\t;|":
+            if is_header(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])):
+                return index, separator
     return None
+
+
+def table_rows(path: str, is_header: Callable[[list[str]], bool], options: ReadOptions) -> Iterator[tuple[str, Any]]:
+    """(where, row) for each row of a CSV or TSV file that holds no dialogues."""
+    lines = text_lines(path)
+    head = list(islice(lines, _HEADER_SEARCH_LINES))
+    if (header := _first_header(head, is_header)) is None:
+        raise ValueError(f"{path}: the header is missing, or lacks a column.")
+    for number, row in _table_records(chain(head, lines), *header, options):
+        if isinstance(row, ValueError):
+            raise ValueError(f"{path}, line {number}: {row}")
+        yield f"{path}, line {number}", row
 
 
 def _table_records(

@@ -87,7 +87,7 @@ def _stage(database: Any, table: pyarrow.Table, rules: RedditRules, counts: Coun
     verdict = " ".join(f"WHEN {conditions[name]} THEN '{name}'" for name in COMMENT_RULES)
     flags = ", ".join(f"dropped IS NULL AND {conditions[name]} AS {name}" for name in ANY_TURN_RULES + REPLY_RULES)
     database.register("block", table)
-    judged = database.execute(
+    judged = database.sql(
         f"""
         WITH texts AS MATERIALIZED (SELECT *, {TEXT_SQL} AS text FROM block),
         counted AS (SELECT *, len(string_split(text, ' ')) - (text = '')::INT AS words FROM texts),
@@ -96,7 +96,7 @@ def _stage(database: Any, table: pyarrow.Table, rules: RedditRules, counts: Coun
         )
         SELECT id, parent_id, link_id AS thread, text, words::INT AS words, dropped, {flags} FROM judged
         """,
-        rules.parameters(),
+        params=rules.parameters(),
     ).to_arrow_table()
     database.register("block", judged)
     counts["comments"] += len(table)
@@ -122,7 +122,7 @@ def _read_bucket(database: Any, bucket: Path, counts: Counter[str]) -> pyarrow.T
     """The bucket's comments in a fixed order, each once, with the row of its `parent` or -1."""
     stored = pyarrow.parquet.read_table(bucket, partitioning=None)
     database.register("block", stored)
-    table = database.execute(
+    table = database.sql(
         """
         WITH once AS (SELECT DISTINCT ON (thread, id) * FROM block ORDER BY thread, id, text),
         numbered AS MATERIALIZED (SELECT *, row_number() OVER (ORDER BY thread, id) - 1 AS place FROM once)

@@ -76,7 +76,7 @@ def evaluate_replies(contexts: Sequence[Row], paths: Sequence[str], preset: str 
         if baseline is None:
             baseline = scored
         else:
-            dialogues = [row.get("dialogue_id", row["id"]) for row in contexts]
+            dialogues = [str(row.get("dialogue_id", row["id"])) for row in contexts]
             systems[-1]["difference"] = paired_differences(baseline, scored, dialogues)
     counts = sorted({len(group) for group in references})
     parts = {

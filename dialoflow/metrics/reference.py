@@ -33,9 +33,10 @@ class ScoredReplies:
     def __init__(self, replies: Sequence[str], references: Sequence[Sequence[str] | str], meteor: bool = False) -> None:
         if isinstance(replies, str) or len(replies) != len(references) or not len(replies):
             raise ValueError(f"There are {len(replies)} replies and {len(references)} lists of references.")
-        groups = [[text for text in ([g] if isinstance(g, str) else g) if text and text.strip()] for g in references]
+        # An empty reference counts towards the references' length, as in mteval. None stands for a missing one.
+        groups = [[text for text in ([g] if isinstance(g, str) else g) if text is not None] for g in references]
         for number, (reply, group) in enumerate(zip(replies, groups, strict=True), 1):
-            if not isinstance(reply, str) or not group:
+            if not isinstance(reply, str) or not any(text.strip() for text in group):
                 raise ValueError(f"Reply {number} is not a string, or has no reference.")
         self.replies = replies
         self._ngrams = ngram_statistics(replies, groups)

@@ -77,12 +77,11 @@ def generate_replies(
     try:
         for batch in _batches(prompts, batch_size, copies, model.config.n_positions - room):
             inputs = pad_inputs([prompts[index] for index in batch], tokenizer.pad_token_id, left=True)
+            if influences is not None:
+                inputs["influence"] = influences[batch]
             with torch.inference_mode():
-                sequences = model.generate(
-                    **{name: tensor.to(model.device) for name, tensor in inputs.items()},
-                    influence=None if influences is None else influences[batch],
-                    **generation,
-                )
+                on_device = {name: tensor.to(model.device) for name, tensor in inputs.items()}
+                sequences = model.generate(**on_device, **generation)
             texts = tokenizer.decode(sequences[:, inputs["input_ids"].shape[1] :].tolist(), skip_special_tokens=True)
             for place, text in enumerate(texts):
                 replies[batch[place // returned] * returned + place % returned] = text.strip()

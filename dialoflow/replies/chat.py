@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
+from dialoflow.hardware import keep_freed_memory
 from dialoflow.replies.batched import history_room, reply_setting
 from tokenization_dialoflow import DialoFlowTokenizer, Message
 
@@ -22,6 +23,8 @@ class Chat:
         if (reply_setting(model, generation, "num_return_sequences") or 1) > 1:
             raise ValueError("A chat has one reply a turn.")
         self.model, self.tokenizer, self.generation = model, tokenizer, generation
+        if model.device.type == "cpu":
+            keep_freed_memory()
         self.messages: list[Message] = []
         self.left_out: Counter[str] = Counter()
         self._window: list[Any] = []
@@ -44,9 +47,8 @@ class Chat:
         extras = {} if streamer is None else {"streamer": streamer}
         if (reply_setting(self.model, self.generation, "num_beams") or 1) == 1:
             extras["cache"] = self._cache_for(prompt)
-        ids = self.model.generate(torch.tensor([prompt], device=self.model.device), **self.generation | extras)[
-            0
-        ].tolist()
+        inputs = torch.tensor([prompt], device=self.model.device)
+        ids = self.model.generate(inputs, **self.generation | extras)[0].tolist()
         self._cached_ids = ids[: self._cache.get_seq_length()]
         answer = str(tokenizer.decode(ids[len(prompt) :], skip_special_tokens=True)).strip()
         self._window = [*window, *tokenizer.encode_texts([answer])]

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from transformers import set_seed
@@ -20,7 +21,7 @@ CHUNK_DIALOGUES = 512
 # The paper gives the beams. The Reddit lengths and bonus are from the authors' script; for DailyDialog they give none.
 _REDDIT = {"do_sample": False, "min_new_tokens": 11, "max_new_tokens": 40}
 PRESETS: dict[str, dict[str, Any]] = {
-    "dailydialog": {"num_beams": 5, "max_new_tokens": 40},
+    "dailydialog": {"do_sample": False, "num_beams": 5, "max_new_tokens": 40},
     "reddit": _REDDIT | {"num_beams": 10, "length_penalty": 0.0, "token_bonus": 0.1},
     "reddit-base": _REDDIT,
 }
@@ -43,7 +44,21 @@ def write_replies(
     refuse_to_replace(source, output)
     generation = PRESETS.get(preset or "", {}) | generation
     model, tokenizer = load_for_replies(model_name, dtype, device or processes().device)
+    rows = reply_contexts(read_dialogues(source, options))
+    reply_to_rows(model, tokenizer, rows, generation, output, overwrite, batch_size, seed)
+    report_left_out(options.left_out)
 
+
+def reply_to_rows(
+    model: Any,
+    tokenizer: Any,
+    rows: Iterable[Row],
+    generation: dict[str, Any],
+    output: str | None,
+    overwrite: bool = False,
+    batch_size: int | None = None,
+    seed: int | None = None,
+) -> None:
     def answer(rows: list[Row]) -> list[Row]:
         if seed is not None:  # By chunk, so that the number of processes changes nothing.
             set_seed(zlib.crc32(f"{seed}/{rows[0]['id']}".encode()))
@@ -51,6 +66,4 @@ def write_replies(
         return [{"id": row["id"], "reply": reply} for row, reply in zip(rows, replies, strict=True)]
 
     settings = json.dumps([weights_digest(model), str(model.dtype), generation, seed], sort_keys=True)
-    rows = reply_contexts(read_dialogues(source, options))
     deque(stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES), maxlen=0)
-    report_left_out(options.left_out)

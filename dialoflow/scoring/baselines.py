@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dialoflow import __version__
-from dialoflow.data.collator import CUT_TOKENS, pad_inputs
+from dialoflow.data.collator import CUT_TOKENS, dialogpt_ids, pad_inputs
 from dialoflow.data.records import utterances_of
 from dialoflow.hardware import best_device, resolve_dtype
 from dialoflow.pretrained import narrow_products, weights_digest
@@ -107,7 +107,7 @@ class LanguageModelScorer:
         if self._has_markers:
             ids, step = self.tokenizer.join(utterances), MARKERS_PER_UTTERANCE
         else:
-            ids, step = [self._end, *(token for text in utterances for token in (*text, self._end))], 1
+            ids, step = dialogpt_ids(utterances, self._end), 1
         spans, start = [], 1
         for text in utterances:
             spans.append(range(start, start + len(text) + 1))
@@ -134,9 +134,8 @@ class LanguageModelScorer:
             if places := [place for span in scored for place in span]:
                 before = torch.tensor(places) - 1
                 logits = self._forward(input_ids=torch.tensor([ids]), logits_to_keep=before, use_cache=False).logits[0]
-                logits = (
-                    logits if len(logits) == len(before) else logits[before]
-                )  # Not every model takes that argument.
+                if len(logits) != len(before):  # Not every model takes that argument.
+                    logits = logits[before]
                 losses = self._losses(logits, [ids[place] for place in places]).cpu()
                 perplexities += [math.exp(part.mean()) for part in losses.split([len(span) for span in scored])]
         return fmean(perplexities)

@@ -162,10 +162,11 @@ def correlate(
     left_out = options.left_out
     signs = {name: sign or direction(name) for name, sign in score_columns.items()}
     saved = [_by_id(path) for path in score_files]
-    signatures, items = {}, []
+    signatures: dict[str, None] = {}
+    items: list[Row] = []
     numbers: Counter[str] = Counter()
     for rows in chunks(_rated(read_dialogues(source, options), rating_column, left_out), CHUNK_DIALOGUES):
-        kept = []
+        kept: list[tuple[Row, Row]] = []
         for row, rating in rows:
             system = system_of(row, system_column)
             numbers[system] += 1

@@ -42,7 +42,7 @@ def resampled_means(values: Sequence[float] | Array, seed: int = 0) -> Array | N
 
 
 def mean_estimate(values: Sequence[float] | Array) -> Estimate:
-    return estimate(numpy.mean(values) if len(values) else numpy.nan, resampled_means(values))
+    return estimate(float(numpy.mean(values)) if len(values) else numpy.nan, resampled_means(values))
 
 
 def difference_estimate(first: Sequence[float], second: Sequence[float], paired: bool) -> Estimate:
@@ -51,7 +51,7 @@ def difference_estimate(first: Sequence[float], second: Sequence[float], paired:
         return mean_estimate(numpy.subtract(second, first))
     first_means, second_means = resampled_means(first, seed=0), resampled_means(second, seed=1)
     samples = None if first_means is None or second_means is None else second_means - first_means
-    return estimate(numpy.mean(second) - numpy.mean(first), samples)
+    return estimate(float(numpy.mean(second) - numpy.mean(first)), samples)
 
 
 def _pearson(x: Array, y: Array) -> Array:

@@ -18,7 +18,7 @@ class DialoFlowTrainingArguments(TrainingArguments):
     weight_decay: float = field(default=0.01, metadata={"help": "AdamW's weight decay."})
     logging_steps: float = field(default=50, metadata={"help": "Steps between log lines."})
     metric_for_best_model: str | None = field(default="generation_loss", metadata={"help": "Ranks checkpoints."})
-    bf16: bool | None = field(default=None, metadata={"help": "Default: on where the hardware has it."})  # type: ignore[assignment]
+    bf16: bool | None = field(default=None, metadata={"help": "Default: on where the hardware has it."})
     max_length: int | None = field(default=None, metadata={"help": "Split longer dialogues. Default: the window."})
     swap_rate: float = field(default=SWAP_RATE, metadata={"help": "The share of replies that get a ranking negative."})
     new_layer_rate_factor: float = field(
@@ -28,7 +28,7 @@ class DialoFlowTrainingArguments(TrainingArguments):
     def __post_init__(self) -> None:
         device = torch.device("cpu") if self.use_cpu else best_device()
         # Without `use_cpu`, CPU ranks do not connect and bf16 is refused.
-        self.use_cpu = device.type == "cpu"
+        self.use_cpu: bool = device.type == "cpu"
         if self.bf16 is None:
             self.bf16 = not self.fp16 and has_fast_bf16(device)
         if not 0 <= self.swap_rate <= 1:

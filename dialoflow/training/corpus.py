@@ -65,7 +65,7 @@ class ShuffledStream:
                 if (row := next(shard, None)) is None:
                     shards.remove(shard)
                 elif fingerprint(row) in self.held_out:
-                    self.options.left_out["training dialogues that stand in the validation set"] += 1
+                    self.options.left_out["training dialogues that stand in the validation set or exclude_file"] += 1
                 else:
                     yield row
 
@@ -112,6 +112,12 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
     if validation_paths and (overlap := len(held_out.intersection(map(fingerprint, rows)))):
         among = f"the first {len(rows):,} training dialogues" if settings.streaming else "the training data"
         logger.warning(f"{overlap:,} validation dialogues also stand in {among}. Training leaves them out.")
+
+    excluded = set(map(fingerprint, _read(locate(settings.exclude_file), replace(options, left_out=Counter()))))
+    if excluded and not settings.streaming:
+        count = sum(fingerprint(row) in excluded for row in rows)
+        options.left_out["training dialogues that stand in exclude_file"] += count
+    held_out |= excluded
 
     train: list[Row] | ShuffledStream | None = None
     if settings.streaming and train_paths:

@@ -9,7 +9,7 @@ def lora_config(model: Any, **options: Any) -> Any:
     """A `peft.LoraConfig` for `get_peft_model`. `options` are its own, such as `r` and `lora_alpha`."""
     from peft import LoraConfig
 
-    settings = {
+    settings: dict[str, Any] = {
         "task_type": "CAUSAL_LM",
         "target_modules": r"transformer\.h\.\d+\.(attn|mlp)\.c_(attn|proj|fc)",
         "fan_in_fan_out": True,

@@ -37,6 +37,7 @@ class ModelSettings:
 class DataSettings:
     train_file: list[str] = field(default_factory=list)
     validation_file: list[str] = field(default_factory=list)
+    exclude_file: list[str] = field(default_factory=list)
     data_dir: str = "."
     dataset_name: str | None = None
     train_split: str = "train"

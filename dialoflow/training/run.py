@@ -40,7 +40,7 @@ def run_training(words: Sequence[str]) -> dict[str, float] | None:
     model_settings, data_settings, args = parse_settings(words)
     refuse_unrelated_copies(args.world_size)
     folder = Path(args.output_dir or "")
-    identity = _identity(model_settings, data_settings, args)
+    identity = run_identity(model_settings, data_settings, args)
     resume = args.resume_from_checkpoint
     if not data_settings.overwrite_output_dir:
         _refuse_to_overwrite(folder, identity, explicit_resume=bool(resume))
@@ -84,12 +84,13 @@ def run_training(words: Sequence[str]) -> dict[str, float] | None:
     return metrics if trainer.is_world_process_zero() else None
 
 
-def _identity(model: ModelSettings, data: DataSettings, args: DialoFlowTrainingArguments) -> dict[str, Any]:
+def run_identity(model: ModelSettings, data: DataSettings, args: DialoFlowTrainingArguments) -> dict[str, Any]:
     """What must be the same for a run to resume. Folders are left out, as this file is published with the model."""
     settings = asdict(model) | asdict(data) | {name: getattr(args, name) for name in _SETTINGS_THAT_SHAPE_A_RUN}
     del settings["overwrite_output_dir"], settings["data_dir"], settings["skip_bad_records"]
     settings["model_name_or_path"] = Path(model.model_name_or_path).name
-    return settings | {name: [Path(path).name for path in settings[name]] for name in ("train_file", "validation_file")}
+    files = ("train_file", "validation_file", "exclude_file")
+    return settings | {name: [Path(path).name for path in settings[name]] for name in files}
 
 
 def _refuse_to_overwrite(folder: Path, identity: dict[str, Any], explicit_resume: bool) -> None:

@@ -41,6 +41,7 @@ class DialoFlowTrainer(Trainer):
 
     args: Any
     model: Any
+    control: Any
     data_description = "Not recorded. Set `trainer.data_description` before saving."
 
     def __init__(
@@ -65,7 +66,7 @@ class DialoFlowTrainer(Trainer):
             raise ValueError(f"max_length is {self.args.max_length}, and the model reads {window} tokens.")
         if data_collator is None:
             self.data_collator = DialoFlowCollator(self.processing_class, self._setting("max_length") or window)
-        self.left_out: Counter[str] = getattr(self.data_collator, "left_out", Counter())
+        self.left_out = _left_out_by(self.data_collator)
         self.loss_is_scaled_for_ga = True
         self.add_callback(_ContextStatistics(self))
         self._last_evaluation: dict[str, float] = {}
@@ -220,7 +221,7 @@ class DialoFlowTrainer(Trainer):
             dialogues += len(batch["input_ids"]) * (counts[0] > 0)
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         metrics = totals.metrics(config.loss_weights, self._sum_across_ranks)
-        report_left_out(getattr(dataloader.collate, "left_out", Counter()), "Left out of the evaluation")
+        report_left_out(_left_out_by(dataloader.collate), "Left out of the evaluation")
         if "swap_rate" in metrics:
             config.flow_checks = {name: round(metrics[name], 4) for name in _CHECKS}
         self._last_evaluation = metrics
@@ -263,7 +264,8 @@ class DialoFlowTrainer(Trainer):
     def _load_best_model(self) -> None:
         super()._load_best_model()
         step = self.state.best_global_step
-        logged = next((line for line in self.state.log_history if line["step"] == step and "eval_loss" in line), {})
+        evaluations = (line for line in self.state.log_history if line["step"] == step and "eval_loss" in line)
+        logged: dict[str, float] = next(evaluations, {})
         self._last_evaluation = {
             name.removeprefix("eval_"): value
             for name, value in logged.items()
@@ -288,6 +290,10 @@ class DialoFlowTrainer(Trainer):
         steps = self.state.global_step
         card = trained_card(self.model.config, self.args, steps, self.data_description, self._last_evaluation)
         Path(folder, "README.md").write_text(card, encoding="utf-8")
+
+
+def _left_out_by(collator: Any) -> Counter[str]:
+    return collator.left_out if isinstance(collator, DialoFlowCollator) else Counter()
 
 
 def _context_norms(model: Any) -> list[Any]:

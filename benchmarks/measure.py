@@ -1,0 +1,80 @@
+"""Clocks, peak memory, the machine's limits, and the contenders' models."""
+
+import multiprocessing
+import re
+import resource
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GPT2Config
+from transformers.utils import logging
+
+from dialoflow import DialoFlowForConversation, DialoFlowTokenizer
+from dialoflow.data.loading import read_dialogues
+from dialoflow.data.options import ReadOptions
+
+Table = list[list[object]]
+
+
+def now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = now()
+        work()
+        times.append(now() - start)
+    return min(times)
+
+
+def _with_peak(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    logging.disable_progress_bar()
+    with redirect_stdout(sys.stderr):
+        result = work(*arguments)
+    if torch.cuda.is_available() and torch.cuda.max_memory_allocated():
+        return result, torch.cuda.max_memory_allocated() / 1e9
+    if sys.platform != "linux":
+        return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+    # On Linux, `ru_maxrss` starts from the parent's peak.
+    return result, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result of `work` in a new process, and that process's peak memory in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, *arguments).result()
+
+
+def machine_limits(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
+    """FLOP/s of a large matrix product, and bytes/s of reading a large tensor."""
+    size = 2048 if device.type == "cpu" else 8192
+    left, right, product = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(3))
+    block = torch.ones(2**27, device=device)
+    flops = 2 * size**3 / seconds(lambda: torch.mm(left, right, out=product), 10)
+    return flops, block.nbytes / seconds(block.sum, 10)
+
+
+def weight_counts(args: Namespace) -> tuple[int, int]:
+    """The weights that a token is multiplied by, in the blocks and in the head."""
+    config = GPT2Config.from_pretrained(args.model)
+    return 12 * config.n_layer * config.n_embd**2, config.vocab_size * config.n_embd
+
+
+def dialoflow_model(args: Namespace, **config: Any) -> tuple[Any, DialoFlowTokenizer]:
+    model = DialoFlowForConversation.from_gpt2(args.model, **config)
+    return model.to(args.device), DialoFlowTokenizer.from_gpt2(args.model)
+
+
+def dailydialog(args: Namespace) -> list[list[dict[str, str]]]:
+    return [row["messages"] for row in read_dialogues(args.data_dir / "dailydialog/train.zip", ReadOptions())]

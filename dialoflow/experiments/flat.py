@@ -1,0 +1,113 @@
+"""The flat baseline: a stock GPT-2 in DialoGPT's format, trained on the batches that DialoFlow gets."""
+
+import json
+import math
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoTokenizer, GPT2LMHeadModel, Trainer, TrainerCallback, set_seed
+from transformers.trainer_utils import IntervalStrategy
+
+from dialoflow.data.batches import DialogueBatches, chunks
+from dialoflow.data.collator import cut_utterances, dialogpt_ids, pad_rows
+from dialoflow.data.options import report_left_out
+from dialoflow.data.records import utterances_of
+from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
+from dialoflow.outputs import write_whole
+from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
+from dialoflow.training.corpus import load_corpus
+from dialoflow.training.recipe import parse_settings
+from dialoflow.training.run import RESULTS_FILE
+from losses_dialoflow import IGNORED
+from tokenization_dialoflow import DialoFlowTokenizer
+
+
+class FlatTokenizer(DialoFlowTokenizer):
+    """The same text ids and windows, joined without markers."""
+
+    def join(self, utterances: Sequence[Sequence[int]], prompt: bool = False, first_turn: int = 0) -> list[int]:
+        return dialogpt_ids(utterances, self.eos_token_id)
+
+
+def flat_batch(tokenizer: Any, length: int, left_out: Counter[str], rows: list[dict[str, Any]]) -> dict[str, Tensor]:
+    windows = []
+    for whole in tokenizer.encode_dialogues(utterances_of(rows, left_out)):
+        utterances = cut_utterances(whole, length, left_out)
+        windows += [tokenizer.join(utterances[start:end]) for start, _, end in tokenizer.windows(utterances, length)]
+    # Dialogues share rows, so that padding costs little. Positions that start again keep them apart.
+    rows_of_windows: list[list[list[int]]] = []
+    longest = max(map(len, windows))
+    for window in sorted(windows, key=len, reverse=True):
+        row = next((row for row in rows_of_windows if sum(map(len, row)) + len(window) <= longest), None)
+        if row is None:
+            rows_of_windows.append(row := [])
+        row.append(window)
+    ids = pad_rows([[token for window in row for token in window] for row in rows_of_windows], tokenizer.pad_token_id)
+    positions = pad_rows([[place for window in row for place in range(len(window))] for row in rows_of_windows], 0)
+    return {"input_ids": ids, "position_ids": positions, "labels": ids.masked_fill(positions == 0, IGNORED)}
+
+
+class _FlatTrainer(Trainer):
+    def get_train_dataloader(self) -> Any:
+        args = self.args
+        seed = args.seed if args.data_seed is None else args.data_seed
+        shuffle = args.train_sampling_strategy != "sequential"
+        return DialogueBatches(self.train_dataset, self.data_collator, args.train_batch_size, 0, 1, seed, 0, shuffle)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        return replace(dataloader, skipped=num_batches)
+
+
+class _MarkWhole(TrainerCallback):
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        Path(args.output_dir, f"checkpoint-{state.global_step}", WHOLE_MARK).touch()
+
+
+def train_flat(words: Sequence[str]) -> None:
+    """Train as `run_training` would with these settings, and write the same file of results."""
+    settings, data, args = parse_settings(words)
+    corpus = load_corpus(data, args.seed if args.data_seed is None else args.data_seed)
+    if not isinstance(corpus.train, list) or corpus.validation is None:
+        raise ValueError("The experiments need training data that is not streamed, and validation data.")
+    keep_freed_memory()
+    set_seed(args.seed)
+    name = settings.model_name_or_path
+    dropout = {key: value for key, value in settings.config_changes().items() if key.endswith("pdrop")}
+    # With a cache, GPT-2 would let the dialogues of one row see each other.
+    model = GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32, use_cache=False, **dropout)
+    tokenizer, left_out = FlatTokenizer.from_gpt2(name), Counter[str]()
+    collate = partial(flat_batch, tokenizer, args.max_length or model.config.n_positions, left_out)
+    args.eval_strategy, args.load_best_model_at_end, args.eval_on_start = IntervalStrategy.NO, False, False
+    if args.save_total_limit == 1:  # The stock trainer removes old checkpoints before the new one is marked whole.
+        args.save_total_limit = 2
+    trainer = _FlatTrainer(model, args, collate, corpus.train, callbacks=[_MarkWhole()])
+    resume = last_whole_checkpoint(args.output_dir)
+    with redirect_stdout(sys.stderr):
+        metrics = trainer.train(str(resume) if resume else None).metrics
+
+    total = count = 0.0
+    for batch in map(collate, chunks(corpus.validation, args.train_batch_size)):
+        with torch.no_grad():
+            loss = model.eval()(**{key: value.to(model.device) for key, value in batch.items()}).loss
+        targets = int((batch["labels"] != IGNORED).sum())
+        total, count = total + float(loss) * targets, count + targets
+    report_left_out(left_out, "Left out of training")
+    model.config.use_cache, model.generation_config = True, tokenizer.reply_defaults()
+    model.save_pretrained(args.output_dir)
+    AutoTokenizer.from_pretrained(name).save_pretrained(args.output_dir)
+    metrics |= {"eval_generation_loss": total / count, "eval_perplexity": math.exp(total / count)}
+    write_whole(Path(args.output_dir, RESULTS_FILE), json.dumps(metrics, indent=2))
+
+
+def load_flat(path: str) -> tuple[Any, DialoFlowTokenizer]:
+    device = best_device()
+    model = GPT2LMHeadModel.from_pretrained(path, dtype=resolve_dtype("auto", device))
+    return model.to(device), FlatTokenizer.from_gpt2(path)
