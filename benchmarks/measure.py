@@ -20,7 +20,7 @@ from dialoflow import DialoFlowForConversation, DialoFlowTokenizer
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
 
-Table = list[list[object]]
+Table = list[list[str]]
 
 
 def now() -> float:

@@ -9,6 +9,7 @@ from support import DIALOGUES, ROOT, as_rows, random_dialogues
 from transformers import AutoConfig
 
 from dialoflow.hub.cards import SIZES, authors_card
+from dialoflow.training.recipe import parse_settings
 from dialoflow_cli.main import build_parser
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("model_cards/*.md"))]
@@ -34,10 +35,16 @@ def test_the_python_snippets_run(page, checkpoint, gpt2_folder, write, tmp_path,
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        if line.startswith("dialoflow ") and not line.startswith("dialoflow train"):
-            assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+        if line.startswith("dialoflow "):
+            words = shlex.split(line, comments=True)[1:]
+            args, unknown = build_parser().parse_known_args(words)
+            if args.command in ("train", "experiments"):
+                assert parse_settings(words[1:] if args.command == "train" else [args.recipe, *unknown])
+            else:
+                assert not unknown
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
 

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 from collections import Counter
 
 import evaluate
@@ -11,7 +12,8 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from support import ROOT
 
 from dialoflow import reference_metrics
-from dialoflow.metrics.evaluation import split_like_dailydialog
+from dialoflow.data.options import ReadOptions
+from dialoflow.metrics.evaluation import read_test_set, split_like_dailydialog
 
 SENTENCES = st.lists(st.sampled_from(["a", "B", "b", "0", "1.5", "c,", "d."]), min_size=1, max_size=7).map(" ".join)
 
@@ -93,8 +95,21 @@ def test_the_values_of_mteval(command, shared):
     assert [found[name] for name in names] == pytest.approx([2.1050, 2.1704, 0.2157, 0.0617, 8.0053, 7.9527], abs=5e-5)
 
 
+def test_the_values_of_mteval_for_one_reference_against_the_rest(shared):
+    contexts = read_test_set(shared / "data/dailydialog_multiref/multireftest.json", ReadOptions())
+    groups = [[text.lower() for text in row["references"]] for row in contexts]
+    found = reference_metrics([group[0] for group in groups], [group[1:] for group in groups])
+    names = ("nist_2", "nist_4", "bleu_2", "bleu_4", "entropy_4", "mean_length")
+    assert [found[name] for name in names] == pytest.approx([2.1462, 2.1965, 0.1291, 0.0363, 11.0596, 14.457], abs=5e-5)
+
+
+def test_an_empty_reference_counts_towards_the_mean_length():
+    references = [["a b c d e f", ""]]
+    assert reference_metrics(["a b c"], references)["nist_2"] == pytest.approx(plain_nist(["a b c"], references, 2))
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_the_value_of_the_meteor_jar(shared):
-    pytest.importorskip("pycocoevalcap")
     case = json.loads((shared / "cases/reference_metrics/small.json").read_text())
     found = reference_metrics(case["hypotheses"], case["references"], meteor=True)
     assert {name: found[name] for name in case["expected"]} == pytest.approx(case["expected"], abs=5e-5)
