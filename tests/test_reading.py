@@ -251,3 +251,8 @@ def test_the_public_files(shared, name, count):
 def test_the_multi_reference_file(shared):
     rows = read_dialogues(shared / "data/dailydialog_multiref/multireftest.json", ReadOptions())
     assert [len(row["references"]) for row in reply_contexts(rows)] == [5] * 6740
+
+
+def test_invisible_differences_change_no_text(write):
+    path = write("log.txt", "User: Is\xa0it open?\n\x1b[32mSystem: Yes.  \x1b[0m\nCome early.\n")
+    assert [turn["content"] for turn in load_dialogues(path)[0]["messages"]] == ["Is it open?", "Yes.\nCome early."]

@@ -11,7 +11,7 @@ from typing import Any
 from dialoflow.data.columns import name_columns
 from dialoflow.data.options import DialogueError, ReadOptions
 from dialoflow.data.roles import assign_roles
-from dialoflow.data.spacing import undo_spacing
+from dialoflow.data.spacing import as_typed, undo_spacing
 from dialoflow.data.text_formats import END_OF_TURN, END_OF_UTTERANCE, parse_transcript
 from tokenization_dialoflow import ROLES, Message, message_text, to_utterances
 
@@ -67,7 +67,8 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
     if isinstance(response, str):
         texts, roles = [*texts, response], [*roles, "user" if roles[-1:] == ["assistant"] else "assistant"]
     "".join(texts).encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
-    utterances = to_utterances([{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)], options.left_out)
+    spoken = [{"role": role, "content": as_typed(text)} for role, text in zip(roles, texts, strict=True)]
+    utterances = to_utterances(spoken, options.left_out)
     raw_turns = raw_turns or [text for role, text in zip(roles, texts, strict=True) if role in ROLES]
     if not pre_tokenised and raw_turns != [message["content"] for message in utterances]:
         row["raw_turns"] = raw_turns

@@ -24,3 +24,9 @@ def undo_spacing(text: str) -> str:
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
     return text.strip()
+
+
+def as_typed(text: str) -> str:
+    """Without the invisible differences that copying leaves, which would change the tokens."""
+    text = text.replace("\xa0", " ")
+    return "\n".join(line.rstrip() for line in text.split("\n")) if "\n" in text else text

@@ -14,6 +14,7 @@ END_OF_TURN = " EOS "
 _LABEL = re.compile(r"\s*(\w[\w .-]{0,30}?)\s*[:：](?!//)[ \t]?")
 _WEIGHT = re.compile(r"([01])\.0 ")
 _RULE = re.compile(r"\s*[-=*_#]{3,}\s*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # In a log captured from a terminal, it would hide a speaker's name.
 _PEEKED_LINES = 200
 
 
@@ -47,7 +48,7 @@ def parse_transcript(lines: Sequence[str], bot_role: str | None) -> list[tuple[s
 
 def text_records(lines: Iterable[str], options: ReadOptions) -> Iterator[tuple[int, Any]]:
     """(line number, record) for each dialogue of a text file. A record that cannot be read is its error."""
-    lines = (line.rstrip("\r\n") for line in lines)
+    lines = (_COLOUR.sub("", line.rstrip("\r\n")) for line in lines)
     head = list(islice(lines, _PEEKED_LINES))
     numbered = enumerate(chain(head, lines), 1)
     has_labels = any(_opening(line, KNOWN_NAMES) for line in head)
