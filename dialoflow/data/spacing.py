@@ -1,4 +1,4 @@
-"""Turn DailyDialog's pre-tokenised text (`Oh , I ’ ll go .`) back into text as people type it."""
+"""Text as people type it: without DailyDialog's pre-tokenised spacing (`Oh , I ’ ll go .`), or invisible extras."""
 
 import re
 
