@@ -57,7 +57,7 @@ def prepare_reddit(
             if not counts["comments"]:
                 raise DialogueError(f"{', '.join(dumps)}: there are no comments in it")
             for number, bucket in enumerate(_buckets(database, scratch)):
-                _write_shard(_read_bucket(database, bucket, counts), folder, number, rules, validation_share, counts)
+                _write_shard(_read_bucket(bucket, counts), folder, number, rules, validation_share, counts)
         report = {
             "comments": counts["comments"],
             "bad_records": options.left_out["bad records"],
@@ -118,21 +118,18 @@ def _buckets(database: Any, scratch: str) -> list[Path]:
     return sorted(folder.glob("bucket=*"))
 
 
-def _read_bucket(database: Any, bucket: Path, counts: Counter[str]) -> pyarrow.Table:
+def _read_bucket(bucket: Path, counts: Counter[str]) -> pyarrow.Table:
     """The bucket's comments in a fixed order, each once, with the row of its `parent` or -1."""
     stored = pyarrow.parquet.read_table(bucket, partitioning=None)
-    database.register("block", stored)
-    table = database.sql(
-        """
-        WITH once AS (SELECT DISTINCT ON (thread, id) * FROM block ORDER BY thread, id, text),
-        numbered AS MATERIALIZED (SELECT *, row_number() OVER (ORDER BY thread, id) - 1 AS place FROM once)
-        SELECT child.*, coalesce(above.place, -1) AS parent FROM numbered child
-        LEFT JOIN numbered above ON child.thread = above.thread AND child.parent_id = 't1_' || above.id
-        ORDER BY child.place
-        """
-    ).to_arrow_table()
+    join = pyarrow.compute.binary_join_element_wise
+    table = stored.append_column("key", join(stored["thread"], stored["id"], " t1_"))
+    table = table.sort_by([("key", "ascending"), ("text", "ascending")])
+    keys = table["key"].combine_chunks()
+    is_repeat = pyarrow.compute.equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)
+    table = table.filter(~numpy.append(False, is_repeat))
     counts["duplicate"] += len(stored) - len(table)
-    return table.combine_chunks()
+    parents = pyarrow.compute.index_in(join(table["thread"], table["parent_id"], " "), table["key"])
+    return table.append_column("parent", parents.fill_null(-1).cast("int64")).combine_chunks()
 
 
 def _sums_to_root(parents: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -81,10 +81,10 @@ class Report:
 
     @torch.no_grad()
     def _expected_words(self, influence: torch.Tensor) -> list[str]:
-        """The words that this influence adds most probability to. The likeliest outright are always `the` and `I`."""
+        """The words that this influence favours. Their probability counts by its fourth root, or `the` would lead."""
         model = self.scorer.model
         inputs = torch.stack([influence, torch.zeros_like(influence)]).to(model.device)
         here, anywhere = model.word_logits(inputs).float().log_softmax(-1)
-        tokens = (here.exp() * (here - anywhere)).argsort(descending=True)[:200].tolist()
+        tokens = ((here / 4).exp() * (here - anywhere)).argsort(descending=True)[:200].tolist()
         words = (self.scorer.tokenizer.decode([token], skip_special_tokens=True).strip().lower() for token in tokens)
         return [word for word in dict.fromkeys(words) if word.isalpha()][:_EXPECTED_WORDS]
