@@ -101,8 +101,8 @@ def _train(name: str, words: list[str]) -> dict[str, float]:
 
 
 def experiments_text(found: dict[str, Any]) -> str:
-    rows = [
-        [system["system"], *(f"{system['training'].get(f'eval_{name}', float('nan')):.3f}" for name in _VALIDATION)]
-        for system in found["systems"]
-    ]
-    return f"{text_table([['validation', *_VALIDATION], *rows]).replace('nan', '-')}\n\n{evaluation_text(found)}"
+    rows = [["validation", *_VALIDATION]]
+    for system in found["systems"]:
+        values = (system["training"].get(f"eval_{name}") for name in _VALIDATION)
+        rows.append([system["system"], *("-" if value is None else f"{value:.3f}" for value in values)])
+    return f"{text_table(rows)}\n\n{evaluation_text(found)}"
