@@ -1,4 +1,4 @@
-# A model whose Flow score means something, from public dialogues and without ratings. docs/training.md has the files.
+# A model that passes the swap test, from public dialogues and without ratings. docs/training.md has the files.
 #   dialoflow train recipes/cpu.yaml --data_dir FOLDER
 model_name_or_path: distilbert/distilgpt2
 train_file:

@@ -1,4 +1,4 @@
-# One epoch of DailyDialog for each system of the paper's comparison. See docs/results.md.
+# One epoch of DailyDialog for each system of the paper's comparison. See docs/evaluation.md.
 #   dialoflow experiments recipes/experiments.yaml --data_dir FOLDER --meteor
 model_name_or_path: distilbert/distilgpt2
 train_file: dailydialog/train.zip
