@@ -19,7 +19,7 @@ from dialoflow.replies.files import PRESETS, reply_to_rows
 from dialoflow.reports.history import plot_by_history
 from dialoflow.tables import text_table
 from dialoflow.training.recipe import parse_settings
-from dialoflow.training.run import RESULTS_FILE, SETTINGS_FILE, run_identity, run_training
+from dialoflow.training.run import RESULTS_FILE, SETTINGS_FILE, changed_settings, run_identity, run_training
 
 logger = logging.getLogger("dialoflow")
 
@@ -89,8 +89,7 @@ def _train(name: str, words: list[str]) -> dict[str, float]:
     model, data, args = parse_settings(words)
     folder, identity = Path(args.output_dir), run_identity(model, data, args)
     if (folder / SETTINGS_FILE).exists():
-        earlier = json.loads((folder / SETTINGS_FILE).read_text(encoding="utf-8"))
-        if changed := [setting for setting in identity if earlier.get(setting) != identity[setting]]:
+        if changed := changed_settings(folder, identity):
             raise ValueError(f"{folder} holds a run with another {', '.join(changed)}. Choose another --output_dir.")
     elif folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty. Choose another --output_dir.")

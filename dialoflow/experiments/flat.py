@@ -22,6 +22,7 @@ from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
 from dialoflow.outputs import write_whole
+from dialoflow.training.arguments import data_seed
 from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
 from dialoflow.training.corpus import load_corpus
 from dialoflow.training.recipe import parse_settings
@@ -58,8 +59,7 @@ def flat_batch(tokenizer: Any, length: int, left_out: Counter[str], rows: list[d
 class _FlatTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         args = self.args
-        seed = args.seed if args.data_seed is None else args.data_seed
-        shuffle = args.train_sampling_strategy != "sequential"
+        seed, shuffle = data_seed(args), args.train_sampling_strategy != "sequential"
         return DialogueBatches(self.train_dataset, self.data_collator, args.train_batch_size, 0, 1, seed, 0, shuffle)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -74,7 +74,7 @@ class _MarkWhole(TrainerCallback):
 def train_flat(words: Sequence[str]) -> None:
     """Train as `run_training` would with these settings, and write the same file of results."""
     settings, data, args = parse_settings(words)
-    corpus = load_corpus(data, args.seed if args.data_seed is None else args.data_seed)
+    corpus = load_corpus(data, data_seed(args))
     if not isinstance(corpus.train, list) or corpus.validation is None:
         raise ValueError("The experiments need training data that is not streamed, and validation data.")
     keep_freed_memory()

@@ -34,3 +34,7 @@ class DialoFlowTrainingArguments(TrainingArguments):
         if not 0 <= self.swap_rate <= 1:
             raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
         super().__post_init__()
+
+
+def data_seed(args: TrainingArguments) -> int:
+    return args.seed if args.data_seed is None else args.data_seed

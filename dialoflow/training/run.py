@@ -17,7 +17,7 @@ from configuration_dialoflow import DialoFlowConfig
 from dialoflow.data.options import report_left_out
 from dialoflow.launch import refuse_unrelated_copies
 from dialoflow.outputs import write_whole
-from dialoflow.training.arguments import DialoFlowTrainingArguments
+from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
 from dialoflow.training.checkpoints import all_checkpoints, last_whole_checkpoint, remove_checkpoint
 from dialoflow.training.corpus import ShuffledStream, load_corpus
 from dialoflow.training.recipe import DataSettings, ModelSettings, parse_settings
@@ -46,7 +46,7 @@ def run_training(words: Sequence[str]) -> dict[str, float] | None:
         _refuse_to_overwrite(folder, identity, explicit_resume=bool(resume))
         resume = resume or last_whole_checkpoint(folder)
 
-    corpus = load_corpus(data_settings, args.seed if args.data_seed is None else args.data_seed)
+    corpus = load_corpus(data_settings, data_seed(args))
     if isinstance(corpus.train, ShuffledStream) and args.max_steps < 1:
         raise ValueError("A stream has no length: set --max_steps.")
     if corpus.validation is None:
@@ -93,13 +93,17 @@ def run_identity(model: ModelSettings, data: DataSettings, args: DialoFlowTraini
     return settings | {name: [Path(path).name for path in settings[name]] for name in files}
 
 
+def changed_settings(folder: Path, identity: dict[str, Any]) -> list[str]:
+    earlier = json.loads((folder / SETTINGS_FILE).read_text(encoding="utf-8"))
+    return [name for name in identity if earlier.get(name) != identity[name]]
+
+
 def _refuse_to_overwrite(folder: Path, identity: dict[str, Any], explicit_resume: bool) -> None:
     advice = "Choose another --output_dir, or pass --overwrite_output_dir."
     if (folder / RESULTS_FILE).exists():
         raise ValueError(f"{folder} holds a finished run. {advice}")
     if (folder / SETTINGS_FILE).exists():
-        earlier = json.loads((folder / SETTINGS_FILE).read_text(encoding="utf-8"))
-        changed = [name for name in identity if earlier.get(name) != identity[name]]
+        changed = changed_settings(folder, identity)
         if changed and last_whole_checkpoint(folder) and not explicit_resume:
             raise ValueError(f"{folder} holds an unfinished run with another {', '.join(changed)}. {advice}")
     elif folder.exists() and any(folder.iterdir()):

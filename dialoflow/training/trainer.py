@@ -20,7 +20,7 @@ from dialoflow.data.options import report_left_out
 from dialoflow.hardware import keep_freed_memory
 from dialoflow.hub.cards import trained_card
 from dialoflow.launch import refuse_unrelated_copies
-from dialoflow.training.arguments import DialoFlowTrainingArguments
+from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
 from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
 from dialoflow.training.checks import EvaluationTotals, loss_metrics, stack_losses
 from modeling_dialoflow import NEW_LAYERS
@@ -92,7 +92,7 @@ class DialoFlowTrainer(Trainer):
         return self._batches(
             self.train_dataset,
             self._train_batch_size,
-            seed=self.args.seed if self.args.data_seed is None else self.args.data_seed,
+            seed=data_seed(self.args),
             swap_rate=self._setting("swap_rate") if self.model.config.loss_weights["ranking"] else 0,
             shuffle=self.args.train_sampling_strategy != "sequential",
             endless=is_stream(self.train_dataset),
