@@ -16,7 +16,7 @@ _FINISHED_SHARE = 0.25
 
 
 class SharedPromptCache(Cache):
-    """Keys and values that are written once and never copied.
+    """Keys and values that are preallocated, and copied only when finished prompts leave.
 
     The beams or samples of a prompt share one row: the prompt, then one slot a copy for each step. A mask says which
     slots are a copy's ancestors, so reordering beams reorders that mask alone.
