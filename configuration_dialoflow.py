@@ -37,6 +37,7 @@ class DialoFlowConfig(GPT2Config):
         objective: `"contrastive"`, `"paper"`, or `"flat"` (generation alone, without the predicted influence).
         generation_weight, flow_weight, influence_weight, grounding_weight, ranking_weight:
             Each replaces the objective's weight of that loss.
+        ranking_threshold: The similarity that the ranking loss puts real utterances above, and swapped ones below.
         ranking_temperature: The gap in similarity that the ranking loss counts as one logit.
         standardize_contexts: Standardise each dimension of the contexts by running statistics, and fix their length.
         generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
@@ -61,6 +62,7 @@ class DialoFlowConfig(GPT2Config):
     influence_weight: float | None = None
     grounding_weight: float | None = None
     ranking_weight: float | None = None
+    ranking_threshold: float = 0.2
     ranking_temperature: float = 0.05
     standardize_contexts: bool | None = None
     generator_input_scale: float | None = None

@@ -278,9 +278,12 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
         margins = None
         if swaps is not None:
             true = flow.similarities[torch.searchsorted(dialogues.closed_turns, swaps.turns)]
-            margins = true - similarity(expected[swaps.turns], self._as_contexts(swapped) - flow.before[swaps.turns])
+            false = similarity(expected[swaps.turns], self._as_contexts(swapped) - flow.before[swaps.turns])
+            margins = true - false
             if weights["ranking"]:
-                sums["ranking"] = functional.softplus(-margins / self.config.ranking_temperature).sum()
+                # The score averages s_k over many histories. A loss on the margins would leave each its own offset.
+                gaps = torch.cat([true - self.config.ranking_threshold, self.config.ranking_threshold - false])
+                sums["ranking"] = functional.softplus(-gaps / self.config.ranking_temperature).sum()
 
         counts = (targets.counts(swaps) if counts is None else counts).clamp(min=1)
         means = {name: total / counts[LOSS_NAMES.index(name)] for name, total in sums.items()}

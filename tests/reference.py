@@ -86,8 +86,9 @@ def losses(model, tokenizer, dialogues, swaps):
                 ]
             for other in (other for turn, other in chosen if turn == k):
                 swapped = states(model, tokenizer.join(texts[:k] + tokenizer.encode_texts([other])))[2][-1]
-                margin = similarity(expected, real) - similarity(expected, as_context(swapped) - contexts[k])
-                terms["ranking"].append(-functional.logsigmoid(margin / config.ranking_temperature))
+                pair = torch.stack([similarity(expected, move) for move in (real, as_context(swapped) - contexts[k])])
+                odds = (pair - config.ranking_threshold) / config.ranking_temperature
+                terms["ranking"].append(2 * functional.binary_cross_entropy_with_logits(odds, torch.tensor([1.0, 0.0])))
     return {name: torch.stack(values).mean() for name, values in terms.items() if values and config.loss_weights[name]}
 
 

@@ -16,7 +16,8 @@ from dialoflow import DialoFlowCollator, DialoFlowTrainer, DialoFlowTrainingArgu
 from dialoflow.data.batches import DialogueBatches
 from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.checks import wilson_interval
-from dialoflow.training.recipe import parse_settings
+from dialoflow.training.corpus import load_corpus
+from dialoflow.training.recipe import DataSettings, parse_settings
 
 ROWS = as_rows(random_dialogues(21))
 
@@ -230,3 +231,18 @@ def test_a_run_killed_in_a_save_ends_with_the_same_weights(command, gpt2_folder,
     assert "Resuming from" in command(*words, tmp_path / "killed").err
     command(*words, tmp_path / "unbroken")
     assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("killed", "unbroken")), atol=0, rtol=0)
+
+
+def test_a_swap_comes_from_the_source_of_its_dialogue(tokenizer, write):
+    files = [
+        str(write(f"{word}.jsonl", as_rows([[f"{word} {number} {turn}" for turn in range(5)] for number in range(30)])))
+        for word in ("cats", "dogs")
+    ]
+    rows = load_corpus(DataSettings(train_file=files), seed=0).train
+    for rate in (1.0, None):
+        # The first dialogue of a source has no peer yet.
+        swapped = list(DialogueBatches(rows, lambda batch: batch[0], 1, 0, 1, seed=0, swap_rate=rate))[10:]
+        pairs = {(row["messages"][0]["content"][:4], text[:4]) for row in swapped for _, text in row["swaps"]}
+        assert pairs == {("cats", "cats"), ("dogs", "dogs")}
+    batch = DialoFlowCollator(tokenizer, swap_rate=1.0)([*rows[:3], *rows[-3:]])
+    assert ["dogs" in text for text in tokenizer.decode(batch["swap_ids"])] == [False] * 3 + [True] * 3

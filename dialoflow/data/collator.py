@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from dialoflow.data.swaps import SWAP_RATE, training_swaps
+from dialoflow.data.swaps import SWAP_RATE, peers, training_swaps
 from losses_dialoflow import IGNORED
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE, DialoFlowTokenizer, to_utterances
 
@@ -72,9 +72,10 @@ class DialoFlowCollator:
         max_length = self.max_length or tokenizer.model_max_length
         dialogues = [to_utterances(self._messages(example), self.left_out) for example in examples]
         swaps = [example.get("swaps") for example in examples]
-        for index, dialogue in enumerate(dialogues):
+        pool = [(example.get("source"), dialogue) for example, dialogue in zip(examples, dialogues, strict=True)]
+        for index, (source, dialogue) in enumerate(pool):
             if swaps[index] is None:
-                others = [other for other in dialogues if other and other is not dialogue]
+                others = peers(source, [(origin, other) for origin, other in pool if other and other is not dialogue])
                 swaps[index] = training_swaps(dialogue, others, self.swap_rate, random.Random(repr(dialogue)))
         swap_texts = iter(tokenizer.encode_texts([text for chosen in swaps for _, text in chosen or []]))
 

@@ -10,15 +10,20 @@ from tokenization_dialoflow import Message, to_utterances
 Swap = tuple[int, str]  # The index of an utterance, and the text that replaces it.
 
 SWAP_RATE = 0.3
-OWN_SHARE = 0.15
+OWN_SHARE = 0.4
 POOL_DIALOGUES = 256
 TESTED_TURN = 3
+
+
+def peers(source: Any, pool: Sequence[tuple[Any, Sequence[Message]]]) -> list[Sequence[Message]]:
+    """The pool's dialogues from this source, or else all. Another corpus would give a swap away by its style alone."""
+    return [dialogue for origin, dialogue in pool if origin == source] or [dialogue for _, dialogue in pool]
 
 
 def training_swaps(
     dialogue: Sequence[Message], others: Sequence[Sequence[Message]], rate: float, generator: random.Random
 ) -> list[Swap]:
-    """Mostly replies from other dialogues; some from this one, which teach that repeats and disorder are wrong."""
+    """Replies from other dialogues, and from this one, which teach that repeats and disorder are wrong."""
     swaps = []
     for turn in range(1, len(dialogue)):
         if generator.random() < rate:
@@ -43,13 +48,14 @@ def with_swaps(rows: Iterable[dict[str, Any]], rate: float | None, seed: str) ->
     They come from the dialogues before it, so they depend on the order and the seed, and not on the batches.
     """
     generator = random.Random(seed)
-    pool: deque[list[Message]] = deque(maxlen=POOL_DIALOGUES)
+    pool: deque[tuple[Any, list[Message]]] = deque(maxlen=POOL_DIALOGUES)
     for row in rows:
         dialogue = to_utterances(row.get("messages", []))
+        others = peers(row.get("source"), pool)
         if rate is not None:
-            swaps = training_swaps(dialogue, pool, rate, generator)
+            swaps = training_swaps(dialogue, others, rate, generator)
         else:
-            swaps = tested_swap(dialogue, generator.choice(pool)) if pool and dialogue else []
+            swaps = tested_swap(dialogue, generator.choice(others)) if others and dialogue else []
         yield {**row, "swaps": swaps}
         if dialogue:
-            pool.append(dialogue)
+            pool.append((row.get("source"), dialogue))

@@ -31,7 +31,7 @@ def fingerprint(row: Row) -> str:
 def _read(paths: list[str], options: ReadOptions) -> Iterator[Row]:
     for row in read_dialogues(paths, options):
         if row["messages"]:
-            yield {name: row[name] for name in ("messages", "context_only_turns") if name in row}
+            yield {name: row[name] for name in ("messages", "source", "context_only_turns") if name in row}
         else:
             options.left_out["dialogues without text"] += 1
 
