@@ -10,10 +10,10 @@ from transformers.utils import logging
 
 try:
     from .cache_dialoflow import SharedPromptCache  # type: ignore
-    from .products_dialoflow import repacked_weights  # type: ignore
+    from .products_dialoflow import decoding_products  # type: ignore
 except ImportError:
     from cache_dialoflow import SharedPromptCache
-    from products_dialoflow import repacked_weights
+    from products_dialoflow import decoding_products
 
 logger = logging.get_logger("transformers.dialoflow")
 
@@ -87,7 +87,7 @@ class DialoFlowGenerationMixin(GenerationMixin):
             kwargs["max_new_tokens"] = new_tokens
             kwargs.pop("max_length", None)
         reply = Reply(prompts.shape[1], influence, influence_scale)
-        with repacked_weights(self):
+        with decoding_products(self):
             return super().generate(prompts, generation_config, *args, reply=reply, **kwargs)
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:

@@ -8,10 +8,10 @@ from transformers.models.gpt2.modeling_gpt2 import GPT2Block, GPT2Model
 
 try:
     from .packing_dialoflow import Attend, PackedAttention  # type: ignore
-    from .products_dialoflow import Projection  # type: ignore
+    from .products_dialoflow import FeedForward, Projection  # type: ignore
 except ImportError:
     from packing_dialoflow import Attend, PackedAttention
-    from products_dialoflow import Projection
+    from products_dialoflow import FeedForward, Projection
 
 
 class DialoFlowBlock(GPT2Block):
@@ -21,6 +21,7 @@ class DialoFlowBlock(GPT2Block):
         super().__init__(config, layer_idx=layer_idx)
         for layer in (self.attn.c_attn, self.attn.c_proj, self.mlp.c_fc, self.mlp.c_proj):
             layer.__class__ = Projection  # It adds no state; new layers would draw their weights a second time.
+        self.mlp.__class__ = FeedForward
 
     def forward(
         self, hidden_states: Any, *args: Any, attend: Attend | None = None, keep: Tensor | None = None, **kwargs: Any

@@ -35,6 +35,34 @@ class DrawFromTopK(LogitsProcessor):
         return torch.full_like(scores, -torch.inf).scatter_(1, tokens.gather(1, drawn), 0)
 
 
+class BanAtLengths(LogitsProcessor):
+    """Bans tokens while the sequences have one of these lengths. The stock rules copy all scores at every step."""
+
+    def __init__(self, tokens: Tensor, lengths: range) -> None:
+        self.tokens, self.lengths = tokens, lengths
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        if input_ids.shape[-1] not in self.lengths:
+            return scores
+        return scores.index_fill(1, self.tokens.to(scores.device), -torch.inf)
+
+
+def _lean_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsProcessorList:
+    lean = LogitsProcessorList()
+    for rule in processors:
+        if type(rule) is transformers.SuppressTokensAtBeginLogitsProcessor:
+            tokens, lengths = rule.begin_suppress_tokens, range(rule.begin_index, rule.begin_index + 1)
+        elif type(rule) is transformers.MinLengthLogitsProcessor:
+            tokens, lengths = rule.eos_token_id, range(rule.min_length)
+        elif type(rule) is transformers.MinNewTokensLengthLogitsProcessor:
+            tokens, lengths = rule.eos_token_id, range(rule.prompt_length_to_skip + rule.min_new_tokens)
+        else:
+            lean.append(rule)
+            continue
+        lean.append(BanAtLengths(tokens[(tokens >= 0) & (tokens < vocabulary)].long(), lengths))
+    return lean
+
+
 class _ReportingCriteria(StoppingCriteriaList):
     """Tells the cache which prompts have had all their replies."""
 
@@ -50,6 +78,9 @@ class _ReportingCriteria(StoppingCriteriaList):
 
 
 class LeanLoopsMixin(GenerationMixin):
+    def _get_logits_processor(self, *args: Any, **kwargs: Any) -> LogitsProcessorList:
+        return _lean_bans(super()._get_logits_processor(*args, **kwargs), self.config.vocab_size)
+
     def _sample(
         self, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **kwargs: Any
     ) -> Any:

@@ -1,42 +1,73 @@
-"""Linear layers that decode on x86 from a copy of their weights in oneDNN's own layout.
+"""Layers whose products can be replaced while decoding: on x86, by default, with weights in oneDNN's own layout.
 
 A decoding step multiplies a few rows by every weight, and the usual kernels spend most of it rearranging that weight.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
 from transformers.pytorch_utils import Conv1D
+
+Products = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 _TYPICAL_ROWS = 8
 _BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
 
-# A checksum and a copy for each layer. They stay outside the modules, as oneDNN's tensors cannot be saved or copied.
-_copies: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()
-_in_use: ContextVar[Mapping[nn.Module, Tensor] | None] = ContextVar("repacked_weights", default=None)
+# These stay outside the modules, as the kernels' own tensors cannot be saved or copied.
+_copies: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()  # A checksum, and the weight.
+engines: WeakKeyDictionary[nn.Module, Callable[[Any], AbstractContextManager[None]]] = WeakKeyDictionary()
+_in_use: ContextVar[Products | None] = ContextVar("replaced_products", default=None)
 
 
-class _ReadsRepacked(nn.Module):
-    weight: Tensor
-    bias: Tensor
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        weight = None if torch.is_grad_enabled() else (_in_use.get() or {}).get(self)
-        if weight is None or weight.dtype != inputs.dtype or torch.is_autocast_enabled("cpu"):
-            return super().forward(inputs)
-        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, self.bias, "none", [], "")
+class _Replaceable(nn.Module):
+    def forward(self, inputs: Any) -> Any:
+        product = None if torch.is_grad_enabled() else (_in_use.get() or {}).get(self)
+        return super().forward(inputs) if product is None or torch.is_autocast_enabled("cpu") else product(inputs)
 
 
-class Projection(_ReadsRepacked, Conv1D):
+class Projection(_Replaceable, Conv1D):
     """GPT-2's linear layer, whose weight is (inputs, outputs)."""
 
 
-class TokenHead(_ReadsRepacked, nn.Linear):  # type: ignore[misc]
+class TokenHead(_Replaceable, nn.Linear):
     """A linear layer onto the vocabulary."""
+
+
+class FeedForward(_Replaceable, GPT2MLP):
+    """GPT-2's two projections and the activation between them."""
+
+
+@contextmanager
+def replaced_products(products: Products) -> Iterator[None]:
+    """Within this, and in this thread, each of these layers calls its function instead."""
+    token = _in_use.set(products)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
+
+
+def decoding_products(model: nn.Module) -> AbstractContextManager[None]:
+    """The model's entry in `engines`, or else copies of its weights, which are kept for the next time."""
+    if model in engines:
+        return engines[model](model)
+    layers: Iterator[Any] = (layer for layer in model.modules() if isinstance(layer, Projection | TokenHead))
+    return replaced_products(
+        {layer: partial(_multiply, layer, _current_copy(layer)) for layer in layers if _can_repack(layer.weight)}
+    )
+
+
+def checksum(weight: Tensor) -> Tensor:
+    """A tensor's version misses changes through `.data`, which is how PEFT merges. This costs one read of it."""
+    bits = _BITS[weight.dtype]
+    return weight.detach().view(bits).sum(-1, dtype=bits)
 
 
 def _can_repack(weight: Tensor) -> bool:
@@ -51,26 +82,17 @@ def _can_repack(weight: Tensor) -> bool:
     )
 
 
-def _current_copy(layer: _ReadsRepacked) -> Tensor:
-    weight = layer.weight.detach()
-    # A tensor's version misses changes through `.data`, which is how PEFT merges. This costs one read of the weight.
-    checksum = weight.view(_BITS[weight.dtype]).sum(1, dtype=_BITS[weight.dtype])
-    known = _copies.get(layer)
-    if known is None or known[1].dtype != weight.dtype or not torch.equal(known[0], checksum):
+def _current_copy(layer: Any) -> Tensor:
+    weight, known = layer.weight.detach(), _copies.get(layer)
+    current = checksum(weight)
+    if known is None or known[1].dtype != weight.dtype or not torch.equal(known[0], current):
         rows = weight.T if isinstance(layer, Projection) else weight
-        known = _copies[layer] = checksum, torch.ops.mkldnn._reorder_linear_weight(rows.contiguous(), _TYPICAL_ROWS)
+        known = _copies[layer] = current, torch.ops.mkldnn._reorder_linear_weight(rows.contiguous(), _TYPICAL_ROWS)
     return known[1]
 
 
-@contextmanager
-def repacked_weights(model: nn.Module) -> Iterator[None]:
-    """Within this, and in this thread, the model's layers read their copies. These are kept for the next time."""
-    layers = (layer for layer in model.modules() if isinstance(layer, _ReadsRepacked) and _can_repack(layer.weight))
-    token = _in_use.set({layer: _current_copy(layer) for layer in layers})
-    try:
-        yield
-    finally:
-        _in_use.reset(token)
+def _multiply(layer: Any, weight: Tensor, inputs: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, layer.bias, "none", [], "")
 
 
 def free_repacked_weights(model: nn.Module) -> None:

@@ -29,6 +29,7 @@ setup(
     extras_require={
         "plot": ["matplotlib>=3.9", "scikit-learn>=1.5"],
         "reddit": ["duckdb>=2.0,<3"],
+        "int8": ["onnx>=1.24,<2", "onnxruntime>=1.32,<2"],
         "lora": ["peft>=0.22"],
         "serve": ["transformers[serving]"],
         "meteor": ["pycocoevalcap>=1.2"],

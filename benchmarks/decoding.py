@@ -13,7 +13,7 @@ import torch
 from transformers import AutoTokenizer, GPT2LMHeadModel, pipeline
 
 from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, seconds, weight_counts
-from dialoflow import DialoFlowTokenizer, generate_replies
+from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
 
 NEW_TOKENS = 20
 ROWS = [("greedy", 1), ("greedy", 8), ("sampling", 1), ("sampling", 8), ("beam 5", 1), ("beam 5", 8), ("beam 10", 8)]
@@ -33,6 +33,11 @@ def _flat_text(history: list[dict[str, str]]) -> str:
 def _ours(args: Namespace) -> Replier:
     model, tokenizer = dialoflow_model(args)
     return partial(generate_replies, model.to(args.dtype), tokenizer)
+
+
+def _our_int8(args: Namespace) -> Replier:
+    model, tokenizer = dialoflow_model(args)
+    return partial(generate_replies, use_int8(model), tokenizer)
 
 
 def _our_pipeline(args: Namespace) -> Replier:
@@ -83,17 +88,14 @@ def _convert(args: Namespace) -> None:
     TransformersConverter(args.model).convert(args.converted, quantization="int8", force=True)
 
 
-def _times(args: Namespace, build: Callable[[Namespace], Replier], *sets: list[Any]) -> list[list[float]]:
-    """Milliseconds a reply, for each set of histories and each row."""
+def _times(args: Namespace, build: Callable[[Namespace], Replier], histories: list[Any]) -> list[float]:
+    """Milliseconds a reply, for each row."""
     reply = build(args)
-    reply(sets[0][:1], min_new_tokens=2, max_new_tokens=2)
+    reply(histories[:1], min_new_tokens=2, max_new_tokens=2)
     length = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
     return [
-        [
-            1000 / size * seconds(partial(reply, part[:size], **MODES[mode], **length), args.repeats)
-            for mode, size in ROWS
-        ]
-        for part in sets
+        1000 / size * seconds(partial(reply, histories[:size], **MODES[mode], **length), args.repeats)
+        for mode, size in ROWS
     ]
 
 
@@ -114,9 +116,9 @@ def run(args: Namespace) -> Table:
     even = [history for history, length in zip(histories, lengths, strict=True) if length == usual][:8]
     has_peer = len(even) == 8 and find_spec("ctranslate2") is not None
 
-    (ours, *ours_even), our_memory = apart(_times, args, _ours, histories[:8], *[even] * has_peer)
-    (piped,), piped_memory = apart(_times, args, _our_pipeline, histories[:8])
-    (stock,), stock_memory = apart(_times, args, _stock, histories[:8])
+    ours, our_memory = apart(_times, args, _ours, histories[:8])
+    piped, piped_memory = apart(_times, args, _our_pipeline, histories[:8])
+    stock, stock_memory = apart(_times, args, _stock, histories[:8])
     table: Table = [["ms a reply", "ours", "pipeline", "stock", "ratio", "of the limit"]]
     for (mode, size), own, through_pipeline, peer in zip(ROWS, ours, piped, stock, strict=True):
         floor = _floor(args, fmean(lengths[:size]) + 3 * args.turns + 1, size, MODES[mode].get("num_beams", 1))
@@ -126,10 +128,12 @@ def run(args: Namespace) -> Table:
     if has_peer:
         with TemporaryDirectory() as args.converted:
             apart(_convert, args)
-            (int8,), int8_memory = apart(_times, args, _ctranslate2, even)
+            peers, peer_memory = apart(_times, args, _ctranslate2, even)
+        fastest, own_memory = apart(_times, args, _our_int8 if args.device.type == "cpu" else _ours, even)
         columns = [
-            [f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.2f}x"] for own, peer in zip(*ours_even, int8, strict=True)
+            ["ours, int8" if args.device.type == "cpu" else "ours", "CTranslate2 int8", "ratio"],
+            *([f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.2f}x"] for own, peer in zip(fastest, peers, strict=True)),
+            [f"{own_memory:.1f}", f"{peer_memory:.1f}", ""],
         ]
-        columns = [["ours, even prompts", "CTranslate2 int8", "ratio"], *columns, ["", f"{int8_memory:.1f}", ""]]
         table = [[*row, *more] for row, more in zip(table, columns, strict=True)]
     return table

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dialoflow.metrics.reference import reference_metrics as reference_metrics
     from dialoflow.replies.batched import generate_replies as generate_replies
     from dialoflow.replies.chat import Chat as Chat
+    from dialoflow.replies.int8 import use_int8 as use_int8
     from dialoflow.scoring.flow import FlowScorer as FlowScorer
     from dialoflow.training.arguments import DialoFlowTrainingArguments as DialoFlowTrainingArguments
     from dialoflow.training.lora import lora_config as lora_config
@@ -38,6 +39,7 @@ _MODULES = {
     "load_dialogues": "data.loading",
     "lora_config": "training.lora",
     "reference_metrics": "metrics.reference",
+    "use_int8": "replies.int8",
 }
 __all__ = ["DialoFlowConfig", "DialoFlowForConversation", "DialoFlowTokenizer", *_MODULES]
 

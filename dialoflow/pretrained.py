@@ -13,10 +13,15 @@ from tokenization_dialoflow import DialoFlowTokenizer
 
 def load_for_replies(
     path: str, dtype: str | torch.dtype = "auto", device: str | torch.device | None = None
-) -> tuple[DialoFlowForConversation, DialoFlowTokenizer]:
+) -> tuple[Any, DialoFlowTokenizer]:
     """The model and tokenizer on the best device, in bf16 where that is faster."""
+    if dtype == "int8":
+        from dialoflow.replies.int8 import use_int8
+
+        model, tokenizer = load_for_replies(path, torch.float32, device or "cpu")
+        return use_int8(model), tokenizer
     device = torch.device(device or best_device())
-    model: Any = DialoFlowForConversation.from_pretrained(path, dtype=resolve_dtype(dtype, device))
+    model = DialoFlowForConversation.from_pretrained(path, dtype=resolve_dtype(dtype, device))
     return model.to(device), DialoFlowTokenizer.from_pretrained(path)
 
 

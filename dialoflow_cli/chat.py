@@ -6,7 +6,7 @@ from dialoflow_cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, int8=True)
     options.add_decoding(parser)
 
 

@@ -6,7 +6,7 @@ from dialoflow_cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, int8=True)
     options.add_input(parser)
     options.add_decoding(parser)
     parser.add_argument("--preset", choices=["dailydialog", "reddit", "reddit-base"], help="the paper's decoding")

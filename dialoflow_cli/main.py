@@ -24,6 +24,7 @@ COMMANDS = (
     "reddit",
 )
 _EXTRAS = {"matplotlib": "plot", "sklearn": "plot", "duckdb": "reddit", "pycocoevalcap": "meteor", "nltk": "paper"}
+_EXTRAS |= {"onnx": "int8", "onnxruntime": "int8"}
 
 
 def build_parser() -> argparse.ArgumentParser:

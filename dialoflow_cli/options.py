@@ -30,13 +30,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+def add_model(parser: argparse.ArgumentParser, optional: bool = False, int8: bool = False) -> None:
     parser.add_argument("model", nargs="?" if optional else None, help="a checkpoint's folder or Hub name")
-    add_hardware(parser)
+    add_hardware(parser, int8)
 
 
-def add_hardware(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
+def add_hardware(parser: argparse.ArgumentParser, int8: bool = False) -> None:
+    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16", *["int8"] * int8])
     parser.add_argument("--device", help="default: the best one there is")
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import DIALOGUES, random_dialogues
 from torch.testing import assert_close
 
+import loops_dialoflow
 import products_dialoflow
 
 
@@ -85,3 +86,15 @@ def test_repacked_weights_are_not_saved_and_make_room_for_training(model, tokeni
     assert_close(first_logits(pickle.loads(pickle.dumps(model)), batch), expected)
     model.train()
     assert model.lm_head not in products_dialoflow._copies
+
+
+@pytest.mark.parametrize("options", [{"min_new_tokens": 4}, {"min_length": 45}, {"begin_suppress_tokens": [5, 9999]}])
+@pytest.mark.parametrize("beams", [1, 2])
+def test_bans_give_the_stock_scores(terse, tokenizer, monkeypatch, options, beams):
+    def scores():
+        settings = {"max_new_tokens": 8, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
+        return terse.generate(**prompts(tokenizer, DIALOGUES), num_beams=beams, **settings, **options).scores
+
+    lean = scores()
+    monkeypatch.setattr(loops_dialoflow, "_lean_bans", lambda processors, _: processors)
+    assert_close(lean, scores())

@@ -15,6 +15,7 @@ from dialoflow.launch import processes
 from dialoflow.pretrained import load_for_replies, weights_digest
 from dialoflow.replies.batched import generate_replies
 from dialoflow.results import Row, stream_results
+from products_dialoflow import engines
 
 CHUNK_DIALOGUES = 512
 
@@ -43,7 +44,7 @@ def write_replies(
 ) -> None:
     refuse_to_replace(source, output)
     generation = PRESETS.get(preset or "", {}) | generation
-    model, tokenizer = load_for_replies(model_name, dtype, device or processes().device)
+    model, tokenizer = load_for_replies(model_name, dtype, device or (None if dtype == "int8" else processes().device))
     rows = reply_contexts(read_dialogues(source, options))
     reply_to_rows(model, tokenizer, rows, generation, output, overwrite, batch_size, seed)
     report_left_out(options.left_out)
@@ -65,5 +66,6 @@ def reply_to_rows(
         replies = generate_replies(model, tokenizer, rows, batch_size, **generation)
         return [{"id": row["id"], "reply": reply} for row, reply in zip(rows, replies, strict=True)]
 
-    settings = json.dumps([weights_digest(model), str(model.dtype), generation, seed], sort_keys=True)
+    precision = "int8" if model in engines else str(model.dtype)
+    settings = json.dumps([weights_digest(model), precision, generation, seed], sort_keys=True)
     deque(stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES), maxlen=0)
