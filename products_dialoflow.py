@@ -6,7 +6,7 @@ A decoding step multiplies a few rows by every weight, and the usual kernels spe
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +18,6 @@ from transformers.pytorch_utils import Conv1D
 Products = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 _TYPICAL_ROWS = 8
-_BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
 
 # These stay outside the modules, as the kernels' own tensors cannot be saved or copied.
 _copies: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()  # A checksum, and the weight.
@@ -65,16 +64,24 @@ def decoding_products(model: nn.Module) -> AbstractContextManager[None]:
 
 
 def checksum(weight: Tensor) -> Tensor:
-    """A tensor's version misses changes through `.data`, which is how PEFT merges. This costs one read of it."""
-    bits = _BITS[weight.dtype]
-    return weight.detach().view(bits).sum(-1, dtype=bits)
+    """The product with a fixed vector: a change that it misses is lost in the rounding of other products too.
+
+    A tensor's version misses changes through `.data`, which is how PEFT merges. This costs one read of the weight.
+    """
+    with torch.autocast("cpu", enabled=False):
+        return weight.detach() @ _probe(weight.shape[-1], weight.dtype)
+
+
+@cache
+def _probe(length: int, dtype: torch.dtype) -> Tensor:
+    return (1 + torch.rand(length, generator=torch.Generator().manual_seed(0), device="cpu")).to(dtype)
 
 
 def _can_repack(weight: Tensor) -> bool:
     return (
         type(weight.data) is Tensor  # Not sharded or quantised.
         and weight.is_cpu
-        and weight.dtype in _BITS
+        and weight.dtype in (torch.float32, torch.bfloat16)
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

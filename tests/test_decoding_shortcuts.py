@@ -69,6 +69,8 @@ def test_repacked_weights_follow_every_change(model, tokenizer):
     changes = [
         lambda: None,
         lambda: layer.weight.data[3, 5].add_(1),
+        lambda: layer.weight.data.neg_(),
+        lambda: layer.weight.data.copy_(layer.weight.flip(1)),
         lambda: model.lm_head.weight.data[7].zero_(),
         lambda: setattr(layer, "weight", torch.nn.Parameter(layer.weight.flip(0))),
         lambda: layer.bias.data.add_(1),

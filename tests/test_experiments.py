@@ -11,8 +11,9 @@ from scipy.stats import binomtest
 from support import DIALOGUES, as_rows, random_dialogues
 from transformers import GPT2LMHeadModel
 
+from dialoflow import generate_replies
 from dialoflow.experiments import comparison
-from dialoflow.experiments.flat import FlatTokenizer, flat_batch
+from dialoflow.experiments.flat import FlatTokenizer, flat_batch, load_flat
 from dialoflow.metrics.study import sign_test
 from dialoflow_cli.experiments import SYSTEMS
 
@@ -28,6 +29,15 @@ def test_the_flat_loss_is_that_of_each_dialogue_alone(gpt2_folder):
     batch = flat_batch(tokenizer, 128, Counter(), as_rows(DIALOGUES))
     assert len(batch["input_ids"]) < len(DIALOGUES)
     assert model(**batch).loss.item() == pytest.approx(total / sum(ids.numel() - 1 for ids in alone), abs=1e-5)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_the_flat_replies_are_those_of_stock_gpt2(gpt2_folder, beams, monkeypatch):
+    monkeypatch.setattr("dialoflow.hardware.has_fast_bf16", lambda device: False)
+    (fast, tokenizer), stock = load_flat(gpt2_folder), GPT2LMHeadModel.from_pretrained(gpt2_folder)
+    stock.generation_config, options = fast.generation_config, {"do_sample": False, "num_beams": beams}
+    found, expected = (generate_replies(model, tokenizer, DIALOGUES, **options) for model in (fast, stock))
+    assert found == expected
 
 
 def test_the_experiments_run_once_and_keep_test_dialogues_out(command, gpt2_folder, write, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from typing import Any
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions
 from dialoflow.experiments.flat import load_flat, train_flat
-from dialoflow.metrics.evaluation import evaluate_replies, evaluation_text, read_test_set
+from dialoflow.metrics.evaluation import evaluation_text, read_test_set, score_file, summarize
 from dialoflow.outputs import write_whole
 from dialoflow.pretrained import load_for_replies
 from dialoflow.replies.files import PRESETS, reply_to_rows
@@ -31,6 +31,7 @@ SYSTEMS = {
     "no-extra-losses": [*_PAPER, "--influence_weight", "0", "--flow_weight", "0"],
     "default": ["--objective", "contrastive"],
 }
+_PRESET = "dailydialog"
 _VALIDATION = ("perplexity", "swap_rate", "effective_rank")
 
 
@@ -53,29 +54,29 @@ def run_experiments(
     wanted = {row["id"] for row in contexts}
     histories = [row for row in reply_contexts(read_dialogues(test_path, ReadOptions())) if row["id"] in wanted]
 
-    replies, training = [], {}
+    scored, training = dict[str, Any](), dict[str, Any]()
+
+    def results(names: Sequence[str]) -> dict[str, Any]:
+        found = summarize(contexts, ((name, scored[name]) for name in names), _PRESET)
+        for system in found["systems"]:
+            system["training"] = training[system["system"]]
+        return found
+
     for name in systems:
         logger.info(f"System: {name}")
         start = ["--model_name_or_path", flat_model] if name == "flat" and flat_model else []
         training[name] = _train(name, [*words, *SYSTEMS[name], *start, "--output_dir", str(folder / name)])
-        replies.append(str(folder / name / f"replies-{len(contexts)}.jsonl"))
+        replies = str(folder / name / f"replies-{len(contexts)}.jsonl")
         model, tokenizer = (load_flat if name == "flat" else load_for_replies)(str(folder / name))
-        reply_to_rows(model, tokenizer, histories, PRESETS["dailydialog"], replies[-1])
+        reply_to_rows(model, tokenizer, histories, PRESETS[_PRESET], replies)
         del model
-        result = {"training": training[name], **_scores(contexts, replies[-1:], meteor)}
-        result["systems"][0]["system"] = name
-        write_whole(folder / f"{name}.json", json.dumps(result, indent=2))
+        scored[name] = score_file(contexts, replies, _PRESET, meteor)
+        write_whole(folder / f"{name}.json", json.dumps({"training": training[name], **results([name])}, indent=2))
 
-    found = _scores(contexts, replies, meteor)
-    for name, system in zip(systems, found["systems"], strict=True):
-        system |= {"system": name, "training": training[name]}
+    found = results(systems)
     write_whole(folder / "comparison.json", json.dumps(found, indent=2))
     plot_by_history(found, str(folder / "history.png"))
     return found
-
-
-def _scores(contexts: list[dict[str, Any]], replies: list[str], meteor: bool) -> dict[str, Any]:
-    return evaluate_replies(contexts, replies, "dailydialog", meteor)
 
 
 def _sample(contexts: list[dict[str, Any]], count: int | None, seed: int) -> list[dict[str, Any]]:

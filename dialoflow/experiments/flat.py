@@ -6,28 +6,29 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer, GPT2LMHeadModel, Trainer, TrainerCallback, set_seed
+from transformers import AutoTokenizer, GPT2LMHeadModel, set_seed
 from transformers.trainer_utils import IntervalStrategy
 
-from dialoflow.data.batches import DialogueBatches, chunks
+from dialoflow.data.batches import chunks
 from dialoflow.data.collator import cut_utterances, dialogpt_ids, pad_rows
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
 from dialoflow.outputs import write_whole
 from dialoflow.training.arguments import data_seed
-from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
+from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.corpus import load_corpus
 from dialoflow.training.recipe import parse_settings
+from dialoflow.training.resumable import ResumableTrainer
 from dialoflow.training.run import RESULTS_FILE
 from losses_dialoflow import IGNORED
+from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 
@@ -56,21 +57,6 @@ def flat_batch(tokenizer: Any, length: int, left_out: Counter[str], rows: list[d
     return {"input_ids": ids, "position_ids": positions, "labels": ids.masked_fill(positions == 0, IGNORED)}
 
 
-class _FlatTrainer(Trainer):
-    def get_train_dataloader(self) -> Any:
-        args = self.args
-        seed, shuffle = data_seed(args), args.train_sampling_strategy != "sequential"
-        return DialogueBatches(self.train_dataset, self.data_collator, args.train_batch_size, 0, 1, seed, 0, shuffle)
-
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        return replace(dataloader, skipped=num_batches)
-
-
-class _MarkWhole(TrainerCallback):
-    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        Path(args.output_dir, f"checkpoint-{state.global_step}", WHOLE_MARK).touch()
-
-
 def train_flat(words: Sequence[str]) -> None:
     """Train as `run_training` would with these settings, and write the same file of results."""
     settings, data, args = parse_settings(words)
@@ -86,9 +72,7 @@ def train_flat(words: Sequence[str]) -> None:
     tokenizer, left_out = FlatTokenizer.from_gpt2(name), Counter[str]()
     collate = partial(flat_batch, tokenizer, args.max_length or model.config.n_positions, left_out)
     args.eval_strategy, args.load_best_model_at_end, args.eval_on_start = IntervalStrategy.NO, False, False
-    if args.save_total_limit == 1:  # The stock trainer removes old checkpoints before the new one is marked whole.
-        args.save_total_limit = 2
-    trainer = _FlatTrainer(model, args, collate, corpus.train, callbacks=[_MarkWhole()])
+    trainer = ResumableTrainer(model, args, collate, corpus.train)
     resume = last_whole_checkpoint(args.output_dir)
     with redirect_stdout(sys.stderr):
         metrics = trainer.train(str(resume) if resume else None).metrics
@@ -107,7 +91,14 @@ def train_flat(words: Sequence[str]) -> None:
     write_whole(Path(args.output_dir, RESULTS_FILE), json.dumps(metrics, indent=2))
 
 
+class _FlatReplier(DialoFlowForConversation):
+    """An untrained `from_gpt2` model predicts what its GPT-2 does, and decodes faster."""
+
+    def _checked_prompts(self, prompts: Any, attention_mask: Tensor | None) -> Tensor:
+        return prompts  # They have no markers.
+
+
 def load_flat(path: str) -> tuple[Any, DialoFlowTokenizer]:
     device = best_device()
-    model = GPT2LMHeadModel.from_pretrained(path, dtype=resolve_dtype("auto", device))
-    return model.to(device), FlatTokenizer.from_gpt2(path)
+    model: Any = _FlatReplier.from_gpt2(path, objective="flat")
+    return model.to(device, resolve_dtype("auto", device)), FlatTokenizer.from_gpt2(path)

@@ -1,7 +1,7 @@
 """Score files of replies against a test set: `dialoflow evaluate`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,34 +57,39 @@ def split_like_dailydialog(text: str) -> str:
     return " ".join(word for sentence in sentences for word in words.tokenize(sentence)).lower()
 
 
-def evaluate_replies(contexts: Sequence[Row], paths: Sequence[str], preset: str | None, meteor: bool) -> Row:
-    """Each file's scores, in all and by the turns of the history, and its paired difference from the first file."""
-    references = [row["references"] for row in contexts]
+def score_file(contexts: Sequence[Row], path: str, preset: str | None, meteor: bool) -> ScoredReplies:
+    replies, references = read_replies(path, contexts), [row["references"] for row in contexts]
     if preset == "dailydialog":
+        replies = list(map(split_like_dailydialog, replies))
         references = [[text.lower() for text in group] for group in references]
+    return ScoredReplies(replies, references, meteor)
+
+
+def evaluate_replies(contexts: Sequence[Row], paths: Sequence[str], preset: str | None, meteor: bool) -> Row:
+    return summarize(contexts, ((path, score_file(contexts, path, preset, meteor)) for path in paths), preset)
+
+
+def summarize(contexts: Sequence[Row], named: Iterable[tuple[str, ScoredReplies]], preset: str | None) -> Row:
+    """Each system's scores, in all and by the turns of the history, and its paired difference from the first."""
     turns = numpy.minimum([len(row["messages"]) for row in contexts], LONGEST_HISTORY_GROUP)
     lengths, sizes = numpy.unique(turns, return_counts=True)
     systems, baseline = [], None
-    for path in paths:
-        replies = read_replies(path, contexts)
-        scored = ScoredReplies(
-            list(map(split_like_dailydialog, replies)) if preset == "dailydialog" else replies, references, meteor
-        )
+    for name, scored in named:
         groups = zip(lengths.tolist(), sizes.tolist(), scored.weighted((turns == lengths[:, None]) * 1.0), strict=True)
         by_history = [{"turns": length, "contexts": size, **scores} for length, size, scores in groups]
-        systems.append({"system": path, "scores": scored.scores(), "by_history": by_history})
+        systems.append({"system": name, "scores": scored.scores(), "by_history": by_history})
         if baseline is None:
             baseline = scored
         else:
             dialogues = [str(row.get("dialogue_id", row["id"])) for row in contexts]
             systems[-1]["difference"] = paired_differences(baseline, scored, dialogues)
-    counts = sorted({len(group) for group in references})
+    counts = sorted({len(row["references"]) for row in contexts})
     parts = {
         "contexts": len(contexts),
         "references": counts[0] if len(counts) == 1 else f"{counts[0]}-{counts[-1]}",
         "split": "nltk" if preset == "dailydialog" else "none",
         "ngrams": "mteval-v14c",
-        **({"meteor": "1.5"} if meteor else {}),
+        **({"meteor": "1.5"} if "meteor" in systems[0]["scores"] else {}),
         "version": __version__,
     }
     return {"signature": "|".join(f"{name}:{value}" for name, value in parts.items()), "systems": systems}

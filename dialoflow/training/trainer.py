@@ -10,19 +10,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Trainer, TrainerCallback
-from transformers.trainer_utils import EvalLoopOutput, rotate_checkpoints
+from transformers import TrainerCallback
+from transformers.trainer_utils import EvalLoopOutput
 
 from configuration_dialoflow import LOSS_NAMES, DialoFlowConfig
-from dialoflow.data.batches import DialogueBatches, is_stream, rows_in_order
+from dialoflow.data.batches import rows_in_order
 from dialoflow.data.collator import DialoFlowCollator
 from dialoflow.data.options import report_left_out
 from dialoflow.hardware import keep_freed_memory
 from dialoflow.hub.cards import trained_card
 from dialoflow.launch import refuse_unrelated_copies
-from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
-from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
+from dialoflow.training.arguments import DialoFlowTrainingArguments
+from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.checks import EvaluationTotals, loss_metrics, stack_losses
+from dialoflow.training.resumable import ResumableTrainer
 from modeling_dialoflow import NEW_LAYERS
 from tokenization_dialoflow import to_utterances
 
@@ -31,7 +32,7 @@ _WORD_PRIOR_DIALOGUES = 5000
 _TEXT_TOKENS = LOSS_NAMES.index("influence")
 
 
-class DialoFlowTrainer(Trainer):
+class DialoFlowTrainer(ResumableTrainer):
     """Trains on data sets or streams with a `messages` column. It takes the arguments of `Trainer`.
 
     Attributes:
@@ -82,25 +83,8 @@ class DialoFlowTrainer(Trainer):
 
     # Batches
 
-    def _batches(self, dataset: Any, batch_size: int, **settings: Any) -> Any:
-        if dataset is None:
-            raise ValueError("There is no data set to run on.")
-        ranks = {"rank": self.args.process_index, "ranks": self.args.world_size}
-        return DialogueBatches(dataset, self.data_collator, batch_size, **ranks, **settings)
-
-    def get_train_dataloader(self) -> Any:
-        return self._batches(
-            self.train_dataset,
-            self._train_batch_size,
-            seed=data_seed(self.args),
-            swap_rate=self._setting("swap_rate") if self.model.config.loss_weights["ranking"] else 0,
-            shuffle=self.args.train_sampling_strategy != "sequential",
-            endless=is_stream(self.train_dataset),
-            drop_last=self.args.dataloader_drop_last,
-        )
-
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        return replace(dataloader, skipped=num_batches)
+    def _swap_rate(self) -> float:
+        return self._setting("swap_rate") if self.model.config.loss_weights["ranking"] else 0
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         given: Any = self.eval_dataset
@@ -236,19 +220,8 @@ class DialoFlowTrainer(Trainer):
     # Checkpoints
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        started, run_folder = time.perf_counter(), self._get_output_dir(trial)
-        mark = Path(run_folder, f"checkpoint-{self.state.global_step}", WHOLE_MARK)
-        mark.unlink(missing_ok=True)
-        # Older checkpoints go only once every rank has written its part of this one.
-        limit, self.args.save_total_limit = self.args.save_total_limit, None
-        try:
-            super()._save_checkpoint(model, trial)
-        finally:
-            self.args.save_total_limit = limit
-        self.accelerator.wait_for_everyone()
-        if self.args.should_save:
-            mark.touch()
-            rotate_checkpoints(run_folder, limit, self.state.best_model_checkpoint)
+        started = time.perf_counter()
+        super()._save_checkpoint(model, trial)
         self._interval_start += time.perf_counter() - started
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
