@@ -19,10 +19,11 @@ from products_dialoflow import engines
 
 CHUNK_DIALOGUES = 512
 
-# The paper gives the beams. The Reddit lengths and bonus are from the authors' script; for DailyDialog they give none.
+# The paper gives the beams. The Reddit lengths and bonus are from the authors' script; for DailyDialog they give none,
+# and these were chosen on validation data.
 _REDDIT = {"do_sample": False, "min_new_tokens": 11, "max_new_tokens": 40}
 PRESETS: dict[str, dict[str, Any]] = {
-    "dailydialog": {"do_sample": False, "num_beams": 5, "max_new_tokens": 40},
+    "dailydialog": {"do_sample": False, "num_beams": 5, "max_new_tokens": 40, "no_repeat_ngram_size": 3},
     "reddit": _REDDIT | {"num_beams": 10, "length_penalty": 0.0, "token_bonus": 0.1},
     "reddit-base": _REDDIT,
 }
