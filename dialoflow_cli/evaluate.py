@@ -19,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from dialoflow.data.files import refuse_to_replace
     from dialoflow.metrics.evaluation import evaluate_replies, evaluation_text, read_test_set
     from dialoflow.reports.history import plot_by_history
 
+    refuse_to_replace([args.test_set, *args.replies], args.plot)
     contexts = read_test_set(args.test_set, options.read_options(args))
     found = evaluate_replies(contexts, args.replies, args.preset, args.meteor)
     options.print_summary(args, found, evaluation_text(found))

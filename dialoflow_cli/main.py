@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -64,13 +65,14 @@ def main(words: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except ModuleNotFoundError as error:
-        if (package := (error.name or "").split(".")[0]) not in _EXTRAS:
-            raise
-        message = f'this needs {package}. In a clone of dialoflow, run: pip install ".[{_EXTRAS[package]}]"'
-    except (ValueError, OSError) as error:
+    except Exception as error:  # Python would exit with 1, which `compare` keeps for its verdict.
         if os.environ.get("DIALOFLOW_TRACEBACK"):
             raise
         message = str(error)
+        package = (error.name or "").split(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+        if package in _EXTRAS:
+            message = f'this needs {package}. In a clone of dialoflow, run: pip install ".[{_EXTRAS[package]}]"'
+        elif not isinstance(error, ValueError | OSError):
+            traceback.print_exc()
     print(f"dialoflow {args.command}: error: {message}", file=sys.stderr)
     return 2

@@ -119,3 +119,10 @@ def test_a_calibration_predicts_ratings_and_is_labelled(command, checkpoint, rat
     other.save(head)
     assert "fitted to the model another" in command("score", checkpoint, rated, "--calibration", head, code=2).err
     assert "not a file of" in command("score", checkpoint, rated, "--calibration", rated, code=2).err
+
+
+def test_a_crash_is_no_verdict_and_outputs_stay_apart(command, checkpoint, write, tmp_path):
+    logs = write("logs.jsonl", [["Tea?", "Yes."]])
+    assert "gpu" in command("compare", checkpoint, logs, logs, "--device", "gpu", code=2).err
+    words = ("--output", tmp_path / "both", "--report", tmp_path / "both")
+    assert "two outputs" in command("score", checkpoint, logs, *words, code=2).err

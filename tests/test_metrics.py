@@ -113,3 +113,13 @@ def test_the_value_of_the_meteor_jar(shared):
     case = json.loads((shared / "cases/reference_metrics/small.json").read_text())
     found = reference_metrics(case["hypotheses"], case["references"], meteor=True)
     assert {name: found[name] for name in case["expected"]} == pytest.approx(case["expected"], abs=5e-5)
+
+
+def test_one_reference_needs_no_list(command, write):
+    files = (
+        write("test.jsonl", [{"messages": ["Tea?"], "references": "yes with some milk"}]),
+        write("replies.txt", "yes with some milk\n"),
+    )
+    printed = command("evaluate", *files, "--preset", "dailydialog").out
+    assert "references:1|" in printed and "1.0000" in printed
+    assert "one of the inputs" in command("evaluate", *files, "--plot", files[1], code=2).err

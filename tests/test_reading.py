@@ -17,6 +17,7 @@ from dialoflow import load_dialogues
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import DialogueError, ReadOptions
 from dialoflow.data.spacing import undo_spacing
+from dialoflow.scoring.ratings import system_of
 
 TWO = [["Tea, or not?", "Yes."], ["Hello", "Hi", "Bye"]]
 FLAT = [
@@ -81,6 +82,12 @@ FORMS = {
     "titled.txt": "My chats\n\n" + TRANSCRIPT.replace("User", "USER").replace("\n", "\r\n"),
     "spaced.txt": TRANSCRIPT.replace("\n", "\n\n"),
     "ruled.txt": TRANSCRIPT.replace("\n\n", "\n-----\n"),
+    "headed.txt": "Conversation 1\n" + TRANSCRIPT.replace("\n\n", "\n---\nConversation 2\n"),
+    "underlined.txt": TRANSCRIPT.replace("\n\n", "\n\n## Chat #c2\n=====\n"),
+    "instructed.txt": "\n\n".join(
+        "System: Be kind.\n" + part for part in TRANSCRIPT.replace("System", "Bo").split("\n\n")
+    ),
+    "gap.csv": table([(*row, n or "") for n, row in enumerate(FLAT)], ("id", "role", "message", "turn")),
     "names.txt": TRANSCRIPT.replace("User", "Ann").replace("System", "Bo"),
     "eou.txt": "Tea , or not ? __eou__ Yes . __eou__\n\nHello __eou__ Hi __eou__ Bye __eou__\n",
     "daily.zip": zipped(
@@ -188,6 +195,7 @@ def test_references_and_weights(write):
         ("a.csv", "id,speaker,text\n1,user,a\n1,bot,b,c\n", "line 3: 4 fields", 1),
         ("a.csv", "id,speaker,text\n1,user,a\n,bot,b\n", "line 3: the message has no conversation id", 1),
         ("a.csv", 'id,speaker,text\n1,user,a\n1,bot,"b\n', "line 3: a quotation mark", 1),
+        ("a.csv", "id,speaker,text,turn\n1,bot,b,2\n1,user,a,1\n1,user,c,\n", "line 2: .*message 3 has no usable", 0),
         ("a.txt", "a __eou__\nb\n", "line 2: no __eou__", 1),
         ("a.txt", "only prose\n", "line 1: no line has a speaker", 0),
     ],
@@ -206,6 +214,7 @@ def test_a_bad_record_stops_the_run_or_is_counted(write, name, content, message,
         ("a.jsonl", b'["a"]\n["\xe9"]\n', "line 2: not UTF-8"),
         ("a.jsonl", b"", "no dialogues"),
         ("a.csv", b"who,said\na,b\n", "no header"),
+        ("a.csv", b"id,ticket,speaker,text\n1,t,user,a\n2,t,bot,b\n3,t,user,c\n", "--id-column"),
         ("a.parquet", b"not parquet", "cannot be read"),
         *(
             (name, FORMS[name][:-9], "cannot be read")
@@ -256,3 +265,35 @@ def test_the_multi_reference_file(shared):
 def test_invisible_differences_change_no_text(write):
     path = write("log.txt", "User: Is\xa0it open?\n\x1b[32mSystem: Yes.  \x1b[0m\nCome early.\n")
     assert [turn["content"] for turn in load_dialogues(path)[0]["messages"]] == ["Is it open?", "Yes.\nCome early."]
+
+
+def test_a_rule_within_a_reply_is_counted(write):
+    options = ReadOptions()
+    (row,) = read_dialogues(write("a.txt", "User: Plan?\nBot: One\n---\nTwo\nUser: Fine"), options)
+    assert row["messages"] == as_messages(["Plan?", "One\nTwo", "Fine"]) and options.left_out.total() == 1
+
+
+def test_a_person_who_takes_over_is_not_the_bot(write):
+    path = write("a.txt", "User: Help\nBot: Wait\nAgent: Hello\nUser: Hi")
+    assert load_dialogues(path)[0]["roles_assumed"] == "User, Bot, Agent"
+    assert read(path, bot_role="bot") == [as_messages(["Help", "Wait", "Hello Hi"])]
+
+
+def test_a_bot_role_that_nobody_has(write):
+    assert read(write("a.jsonl", as_rows(TWO)), bot_role="bot") == [as_messages(dialogue) for dialogue in TWO]
+    with pytest.raises(DialogueError, match="a.csv: no speaker is called 'Bob'"):
+        read(write("a.csv", table([(1, "Ann", "Hi"), (1, "Bo", "Hello")])), bot_role="Bob")
+
+
+def test_a_response_is_the_bots(write):
+    records = [{"context": ["a", "b"], "response": "c"}, {"history": ["a", "b"], "prompt": "c", "response": "d"}]
+    answered, prompted = read(write("a.jsonl", records))
+    assert [message["role"] for message in answered] == ["assistant", "user", "assistant"]
+    assert prompted == as_messages("abcd")
+
+
+def test_neither_a_source_nor_an_instruction_names_the_system(write):
+    extras = [{"source": "web"}, {"system": "You are kind."}, {"system": "Bot 2.0"}, {}]
+    rows = load_dialogues(write("old.jsonl", [{"messages": TWO[0], **extra} for extra in extras]))
+    assert [system_of(row, "system") for row in rows] == ["old", "old", "Bot 2.0", "old"]
+    assert rows[0]["source"] == "web"

@@ -194,6 +194,14 @@ def test_the_train_command(command, gpt2_folder, write, tmp_path):
     assert "finished run" in command(*words, code=2).err
     assert "not empty" in command(*words, "--output_dir", tmp_path, code=2).err
     assert json.loads(command(*words, "--overwrite_output_dir").out)["eval_loss"] == metrics["eval_loss"]
+    (tmp_path / "out/all_results.json").unlink()
+    (tmp_path / "out/checkpoint-1").mkdir(), (tmp_path / "out/checkpoint-1/checkpoint_is_whole").touch()
+    assert "another adam_beta2" in command(*words, "--adam_beta2", 0.9, code=2).err
+    write("train.jsonl", ROWS[::-1])
+    assert "another content of the data" in command(*words, code=2).err
+    only_evaluate = ("--model_name_or_path", tmp_path / "out", "--validation_file", validation)
+    command("train", *only_evaluate, "--output_dir", tmp_path / "out", "--overwrite_output_dir")
+    assert last_whole_checkpoint(tmp_path / "out")
     assert "unknown setting 'rate'" in command("train", write("bad.yaml", "rate: 1"), code=2).err
 
 

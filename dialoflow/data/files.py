@@ -78,11 +78,14 @@ def expand(source: Source, options: ReadOptions) -> list[str]:
 
 
 def refuse_to_replace(source: Source, *outputs: str | None) -> None:
-    """Stop before an output would take the place of an input."""
+    """Stop before an output would take the place of an input, or of another output."""
     inputs = {os.path.realpath(path) for path in expand(source, ReadOptions())}
-    for output in filter(None, outputs):
-        if os.path.realpath(output) in inputs:
+    targets = [os.path.realpath(output) for output in outputs if output]
+    for output, target in zip(filter(None, outputs), targets, strict=True):
+        if target in inputs:
             raise ValueError(f"{output} is one of the inputs. Write somewhere else.")
+        if targets.count(target) > 1:
+            raise ValueError(f"{output} is named for two outputs. Give each its own file.")
 
 
 def open_bytes(path: str) -> IO[bytes]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dialoflow.data.columns import is_message
 from dialoflow.data.files import Source, expand, read_records, short_name
 from dialoflow.data.options import DialogueError, ReadOptions, report_left_out
-from dialoflow.data.records import group_messages, merge_ratings, to_row
+from dialoflow.data.records import WITHOUT_THE_BOT, group_messages, merge_ratings, to_row
 
 if TYPE_CHECKING:
     import datasets
@@ -38,14 +38,18 @@ def _read_file(path: str, name: str, options: ReadOptions) -> Iterator[dict[str,
         dialogues = merge_ratings(chain(head, records))
         options.left_out.update(peeking.left_out)
         peeking.left_out = options.left_out
+    has_bot, without_bot = False, options.left_out[WITHOUT_THE_BOT]
     for number, (where, record) in enumerate(dialogues):
         try:
             row = to_row(record, f"{name}:{number}", options)
         except ValueError as error:
             options.reject(where, error)
         else:
-            row.setdefault("source", name)
+            row["source_file" if "source" in row else "source"] = name
+            has_bot = has_bot or any(message["role"] == "assistant" for message in row["messages"])
             yield row
+    if not has_bot and options.left_out[WITHOUT_THE_BOT] > without_bot:
+        raise DialogueError(f"{path}: no speaker is called {options.bot_role!r} (--bot-role).")
 
 
 def reply_contexts(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -1,9 +1,11 @@
 """Records of any shape to rows with `id` and `messages`."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -17,6 +19,7 @@ from tokenization_dialoflow import ROLES, Message, message_text, to_utterances
 
 Records = Iterator[tuple[str, Any]]
 
+WITHOUT_THE_BOT = "dialogues of several speakers, none of them --bot-role"
 _DSTC9_RATING = "human (overall)"
 _HISTORY_COLUMNS = ("context", "history", "dialogue")
 
@@ -31,7 +34,7 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
     if column is None:
         raise ValueError(f"no dialogue among its columns ({', '.join(record)}); name it with --messages-column")
     row = {name: value for name, value in record.items() if name != column}
-    if column == "conversations" and "system" in row:  # ShareGPT's instruction, not the name of a system.
+    if "system" in row and (column == "conversations" or _is_prose(row["system"])):  # An instruction, not a name.
         row["system_prompt"] = row.pop("system")
 
     dialogue, response = record[column], row.get("response") if column in _HISTORY_COLUMNS else None
@@ -64,7 +67,14 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
         roles, assumed = assign_roles(speakers, options.bot_role, in_transcript=raw_turns is not None)
         if assumed:
             row["roles_assumed"] = ", ".join(dict.fromkeys(speakers))
+        if options.bot_role and "assistant" not in roles:
+            users = {speaker for speaker, role in zip(speakers, roles, strict=True) if role == "user"}
+            options.left_out[WITHOUT_THE_BOT] += len(users) > 1
     if isinstance(response, str):
+        if roles[-1:] != ["user"] and isinstance(row.get("prompt"), str):
+            texts, roles = [*texts, row["prompt"]], [*roles, "user"]
+        elif speakers is None and column != "dialogue":  # A response to a context is the reply under test.
+            roles = [ROLES[(len(texts) - 1 - turn) % 2] for turn in range(len(texts))]
         texts, roles = [*texts, response], [*roles, "user" if roles[-1:] == ["assistant"] else "assistant"]
     "".join(texts).encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
     spoken = [{"role": role, "content": as_typed(text)} for role, text in zip(roles, texts, strict=True)]
@@ -78,6 +88,15 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
         raise ValueError(f"no {options.id_column!r} in it")
     row.pop("id", None), row.pop("messages", None)
     return {"id": default_id if identifier is None else str(identifier), "messages": utterances, **row}
+
+
+def _is_prose(value: object) -> bool:
+    return isinstance(value, str) and " " in value and (len(value) > 80 or value.rstrip()[-1:] in ".!?")
+
+
+def file_of(row: Mapping[str, Any]) -> Any:
+    """The name of a row's file, which gives way where the record has a `source` of its own."""
+    return row.get("source_file") or row.get("source")
 
 
 def utterances_of(dialogues: Iterable[Any], left_out: Counter[str], first_number: int = 1) -> list[list[Message]]:
@@ -140,7 +159,13 @@ def group_messages(read: Callable[[ReadOptions], Records], options: ReadOptions)
         return "" if value is None else str(value).strip()
 
     first_pass = replace(options, left_out=Counter())
-    ends = {conversation_of(record): index for index, (_, record) in enumerate(read(first_pass))}
+    ends, speakers, where, index = {}, set[str](), "", 0
+    for index, (where, record) in enumerate(read(first_pass)):  # noqa: B007
+        ends[conversation_of(record)] = index
+        if isinstance(record, dict) and len(speakers) < 2:
+            speakers.add(str(record.get(name_columns(record, options).speaker)))
+    if len(ends) == index + 1 > 2 and len(speakers) > 1 and not options.id_column:
+        raise DialogueError(f"{where}: no id so far stands on two messages; name the conversation's with --id-column.")
     waiting: dict[str, tuple[str, list[dict[str, Any]]]] = {}
     for index, (where, record) in enumerate(read(options)):
         if conversation := conversation_of(record):
@@ -153,14 +178,25 @@ def group_messages(read: Callable[[ReadOptions], Records], options: ReadOptions)
             yield start, _conversation(oldest, messages, options)
 
 
-def _conversation(identifier: str, messages: list[dict[str, Any]], options: ReadOptions) -> dict[str, Any]:
+def _place(value: object) -> float | None:
+    """A turn number or an ISO timestamp, as a number."""
+    with suppress(ValueError):
+        return number if math.isfinite(number := float(str(value))) else None
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(value).strip())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return None
+
+
+def _conversation(identifier: str, messages: list[dict[str, Any]], options: ReadOptions) -> dict[str, Any] | ValueError:
     columns = name_columns(messages[0], options)
-    for parse in (float, lambda value: datetime.fromisoformat(str(value).strip())) if columns.order else ():
-        try:
-            messages = sorted(messages, key=lambda message: parse(message[columns.order or ""]))
-            break
-        except (ValueError, TypeError, KeyError):
-            continue
+    places = [_place(message.get(columns.order)) for message in messages] if columns.order else []
+    known = [place for place in places if place is not None]
+    if known != sorted(known):
+        if len(known) < len(messages):
+            gap = places.index(None) + 1
+            return ValueError(f"its messages are out of order, and message {gap} has no usable {columns.order!r}")
+        messages = [messages[at] for at in sorted(range(len(known)), key=known.__getitem__)]
     record: dict[str, Any] = {columns.id or "id": identifier, "messages": messages}
     for name in [name for name in messages[0] if name not in columns and name != "messages"]:
         values = [message[name] for message in messages if message.get(name) not in (None, "")]

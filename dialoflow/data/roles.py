@@ -21,9 +21,9 @@ def assign_roles(speakers: Sequence[str], bot_role: str | None, in_transcript: b
     """A role for each message, and whether the bot was only assumed to be whoever spoke second."""
     names = [_plain(speaker) for speaker in speakers]
     distinct = list(dict.fromkeys(names))
-    bots = {_plain(bot_role)} if bot_role else BOT_NAMES.intersection(distinct)
+    bots = {_plain(bot_role)} if bot_role and _plain(bot_role) in distinct else BOT_NAMES.intersection(distinct)
     assumed = False
-    if not bots:
+    if not bots and not bot_role:
         talkers = [name for name in distinct if name not in _SILENT_NAMES]
         strangers = [name for name in talkers if name not in USER_NAMES]
         if "system" in distinct and not strangers:

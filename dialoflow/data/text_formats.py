@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 from dialoflow.data.options import ReadOptions, plain_name
@@ -14,14 +14,18 @@ END_OF_TURN = " EOS "
 _LABEL = re.compile(r"\s*(\w[\w .-]{0,30}?)\s*[:：](?!//)[ \t]?")
 _WEIGHT = re.compile(r"([01])\.0 ")
 _RULE = re.compile(r"\s*[-=*_#]{3,}\s*")
+_HEADING = re.compile(r"[-=*_#\[\s]*(conversation|dialogue|dialog|chat|session)( id)?[\s#:]+\S*\d\S*[-=*_#\]\s]*", re.I)
+_STAFF_NAMES = frozenset({"agent", "operator"})  # People who take over from a bot.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # In a log captured from a terminal, it would hide a speaker's name.
 _PEEKED_LINES = 200
 
 
 def speaker_names(lines: Sequence[str], bot_role: str | None) -> frozenset[str]:
     """The labels that open a message. Any other `Word:` at the start of a line is text."""
-    labels = Counter(plain_name(match[1]) for match in map(_LABEL.match, lines) if match)
-    names = KNOWN_NAMES | ({plain_name(bot_role)} if bot_role else set())
+    found = (plain_name(match[1]) for match in map(_LABEL.match, lines) if match)
+    # A `System:` that only opens the dialogue is an instruction, and not one of its two speakers.
+    labels = Counter(dropwhile(lambda label: label == "system" != plain_name(bot_role), found))
+    names = KNOWN_NAMES | _STAFF_NAMES | ({plain_name(bot_role)} if bot_role else set())
     missing = 2 - len(names.intersection(labels))
     strangers = [label for label, _ in labels.most_common() if label not in names]
     return names.union(strangers[: max(missing, 0)])
@@ -81,14 +85,16 @@ def _dialogpt_record(line: str, has_references: bool) -> dict[str, Any] | ValueE
 def _transcripts(
     numbered: Iterable[tuple[int, str]], names: frozenset[str], options: ReadOptions
 ) -> Iterator[tuple[int, Any]]:
-    """A rule, or more empty lines than stand between the file's first two messages, ends a dialogue."""
+    """A rule, a heading, or more empty lines than stand between the file's first two messages, ends a dialogue."""
     first_line, gap, usual_gap, ruled = 0, 0, None, False
     lines: list[str] = []
     for number, line in numbered:
         if not line.strip():
             gap += 1
             continue
-        if _RULE.fullmatch(line):
+        is_heading = len(line) < 100 and bool(_HEADING.fullmatch(line))
+        if is_heading or _RULE.fullmatch(line):
+            options.left_out["headings"] += is_heading
             ruled = True
             continue
         if _opening(line, names):
@@ -100,6 +106,7 @@ def _transcripts(
             first_line = first_line if lines else number
             lines.append(line)
         elif lines:
+            options.left_out["rules that end no dialogue, as text without a speaker follows"] += ruled
             lines += [""] * gap + [line]
         else:
             options.left_out["lines above the first speaker"] += 1

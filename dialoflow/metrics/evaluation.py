@@ -11,6 +11,7 @@ from dialoflow import __version__
 from dialoflow.data.files import Source, json_lines, text_lines
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions, report_left_out
+from dialoflow.data.records import file_of
 from dialoflow.metrics.reference import ScoredReplies, paired_differences
 from dialoflow.tables import text_table, with_interval
 
@@ -22,7 +23,9 @@ def read_test_set(source: Source, options: ReadOptions) -> list[Row]:
     contexts = list(reply_contexts(read_dialogues(source, replace(options, keep_spacing=True))))
     for row in contexts:
         if not row.get("references"):
-            raise ValueError(f"Dialogue {row['id']} of {row.get('source')} has no `references`.")
+            raise ValueError(f"Dialogue {row['id']} of {file_of(row)} has no `references`.")
+        if isinstance(row["references"], str):
+            row["references"] = [row["references"]]
     report_left_out(options.left_out)
     return contexts
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from dialoflow import __version__
 from dialoflow.data.batches import chunks
 from dialoflow.data.options import report_left_out
-from dialoflow.data.records import utterances_of
+from dialoflow.data.records import file_of, utterances_of
 from dialoflow.hardware import best_device, resolve_dtype
 from dialoflow.pretrained import narrow_products, weights_digest
 from dialoflow.scoring.protocols import AUTHORS_FIRST_SCORED, PROTOCOLS, authors_cut, authors_lines, flow_score
@@ -38,7 +38,8 @@ def why_unvalidated(config: Any) -> str | None:
     if checks.get("source") == "authors" or checks.get("swap_rate_low", 0) > 0.5:
         return None
     if "swap_rate" not in checks:
-        return "these weights have not been given the swap test; `dialoflow train` with --validation_file runs it"
+        command = "dialoflow train --model_name_or_path MODEL --validation_file FILE --output_dir NEW"
+        return f"these weights have not been given the swap test; `{command}` saves a tested copy"
     return (
         f"it preferred the true reply in {checks['swap_rate']:.0%} of {checks['swap_pairs']:.0f} swaps (95% interval "
         f"{checks['swap_rate_low']:.1%} to {checks['swap_rate_high']:.1%}), which is not clearly above chance"
@@ -49,7 +50,7 @@ def refuse_assumed_roles(dialogues: Iterable[Any]) -> None:
     for row in dialogues:
         if isinstance(row, Mapping) and row.get("roles_assumed"):
             raise ValueError(
-                f"Dialogue {row.get('id')} of {row.get('source')} has the speakers {row['roles_assumed']}. "
+                f"Dialogue {row.get('id')} of {file_of(row)} has the speakers {row['roles_assumed']}. "
                 "Say which is the bot with --bot-role (`bot_role=` in `load_dialogues`)."
             )
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from dialoflow.data.options import find_column
+from dialoflow.data.records import file_of
 
 # DSTC9's and FED's names come after the plain ones.
 USUAL_RATINGS = ("rating", "ratings", "human (overall)", "annotations.Overall")
@@ -36,7 +37,7 @@ def number_in(row: Mapping[str, Any], path: str, left_out: Counter[str]) -> floa
         except (TypeError, ValueError):
             number = math.inf
         if not math.isfinite(number):
-            raise ValueError(f"Dialogue {row.get('id')} of {row.get('source')}: {path} is {item!r:.40}, not a number.")
+            raise ValueError(f"Dialogue {row.get('id')} of {file_of(row)}: {path} is {item!r:.40}, not a number.")
         numbers.append(number)
     return fmean(numbers) if numbers else None
 
@@ -49,8 +50,8 @@ def rating_of(row: Mapping[str, Any], column: str | None, left_out: Counter[str]
 def system_of(row: Mapping[str, Any], column: str) -> str:
     name = lookup(row, column)
     if name is None and column != "system":
-        raise ValueError(f"Dialogue {row.get('id')} of {row.get('source')} has no {column!r} to name its system.")
-    return str(row.get("source", "all") if name in (None, "") else name)
+        raise ValueError(f"Dialogue {row.get('id')} of {file_of(row)} has no {column!r} to name its system.")
+    return str((file_of(row) or "all") if name in (None, "") else name)
 
 
 def length_baselines(row: Mapping[str, Any]) -> dict[str, float]:

@@ -28,6 +28,17 @@ def fingerprint(row: Row) -> str:
     return "\n".join("".join(message["content"].casefold().split()) for message in row["messages"])
 
 
+def data_digest(settings: DataSettings) -> int:
+    """Tells other files of the same names apart, by their sizes and beginnings."""
+    names, digest = settings.train_file + settings.validation_file + settings.exclude_file, 0
+    for path in filter(
+        os.path.isfile, expand([os.path.join(settings.data_dir, name) for name in names], ReadOptions())
+    ):
+        with open(path, "rb") as file:
+            digest = zlib.crc32(b"%d/%b" % (os.path.getsize(path), file.read(2**20)), digest)
+    return digest
+
+
 def _read(paths: list[str], options: ReadOptions) -> Iterator[Row]:
     for row in read_dialogues(paths, options):
         if row["messages"]:

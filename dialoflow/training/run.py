@@ -19,7 +19,7 @@ from dialoflow.launch import refuse_unrelated_copies
 from dialoflow.outputs import write_whole
 from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
 from dialoflow.training.checkpoints import all_checkpoints, last_whole_checkpoint, remove_checkpoint
-from dialoflow.training.corpus import ShuffledStream, load_corpus
+from dialoflow.training.corpus import ShuffledStream, data_digest, load_corpus
 from dialoflow.training.recipe import DataSettings, ModelSettings, parse_settings
 from dialoflow.training.trainer import DialoFlowTrainer
 from modeling_dialoflow import DialoFlowForConversation
@@ -32,6 +32,7 @@ RESULTS_FILE = "all_results.json"  # Written last: it marks a finished run.
 _SETTINGS_THAT_SHAPE_A_RUN = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "world_size", "num_train_epochs", "max_steps"),
     *("learning_rate", "warmup_steps", "weight_decay", "seed", "data_seed", "max_length", "swap_rate"),
+    *("lr_scheduler_type", "optim", "adam_beta1", "adam_beta2", "max_grad_norm", "new_layer_rate_factor"),
 )
 
 
@@ -60,7 +61,7 @@ def run_training(words: Sequence[str]) -> dict[str, float] | None:
     trainer.accelerator.wait_for_everyone()  # Every rank has looked at the folder before it changes.
     if args.should_save:
         if data_settings.overwrite_output_dir:
-            for checkpoint in all_checkpoints(folder):
+            for checkpoint in all_checkpoints(folder) if corpus.train is not None else ():
                 if not resume or checkpoint.resolve() != Path(resume).resolve():
                     remove_checkpoint(checkpoint)
             (folder / RESULTS_FILE).unlink(missing_ok=True)
@@ -90,12 +91,13 @@ def run_identity(model: ModelSettings, data: DataSettings, args: DialoFlowTraini
     del settings["overwrite_output_dir"], settings["data_dir"], settings["skip_bad_records"]
     settings["model_name_or_path"] = Path(model.model_name_or_path).name
     files = ("train_file", "validation_file", "exclude_file")
-    return settings | {name: [Path(path).name for path in settings[name]] for name in files}
+    settings |= {name: [Path(path).name for path in settings[name]] for name in files}
+    return settings | {"content of the data": data_digest(data)}
 
 
 def changed_settings(folder: Path, identity: dict[str, Any]) -> list[str]:
     earlier = json.loads((folder / SETTINGS_FILE).read_text(encoding="utf-8"))
-    return [name for name in identity if earlier.get(name) != identity[name]]
+    return [name for name in identity if earlier.get(name, identity[name]) != identity[name]]
 
 
 def _refuse_to_overwrite(folder: Path, identity: dict[str, Any], explicit_resume: bool) -> None:
@@ -115,4 +117,6 @@ def _load_model(settings: ModelSettings) -> tuple[DialoFlowForConversation, Dial
     if not isinstance(AutoConfig.from_pretrained(name, trust_remote_code=False), DialoFlowConfig):
         return DialoFlowForConversation.from_gpt2(name, **changes), DialoFlowTokenizer.from_gpt2(name)
     model = DialoFlowForConversation.from_pretrained(name, dtype=torch.float32, **changes)
+    if settings.objective == "contrastive" and not model.config.standardize_contexts:
+        logger.warning(f"{name} does not standardise its contexts, and keeps to that. Watch the effective rank.")
     return model, DialoFlowTokenizer.from_pretrained(name)
