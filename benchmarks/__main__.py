@@ -18,6 +18,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=4, help="timed training steps of 16 dialogues")
     parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--turns", type=int, default=5, help="of each history that is replied to")
+    parser.add_argument("--modes", nargs="+", choices=["greedy", "sampling", "beam 5", "beam 10"], help="default: all")
+    parser.add_argument("--inputs", type=int, default=10, help="histories that the commands score and reply to")
     parser.add_argument("--repeats", type=int, default=2, help="of each decoding row; the fastest counts")
     parser.add_argument("--scored", type=int, default=22, help="DSTC9 dialogues")
     parser.add_argument("--comments", type=int, default=5_000_000, help="in the generated Reddit dump")

@@ -1,14 +1,15 @@
-"""Whole commands on small inputs, where starting up is most of the time."""
+"""Whole commands with their start-up."""
 
 import json
 import subprocess
 import sys
 from argparse import Namespace
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, seconds
+from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds
 
 
 def _save(args: Namespace, folder: str) -> None:
@@ -26,12 +27,14 @@ def run(args: Namespace) -> Table:
     with TemporaryDirectory() as folder:
         apart(_save, args, folder)
         logs = Path(folder, "logs.jsonl")
-        logs.write_text("".join(json.dumps(messages) + "\n" for messages in dailydialog(args)[:10]))
+        logs.write_text(
+            "".join(json.dumps(messages) + "\n" for messages in islice(cycle(histories_of(args)), args.inputs))
+        )
         commands = {
             "--help": (["--help"], 0),
             "a usage error": (["score"], 2),
-            "score, 10 dialogues": (["score", folder, str(logs), "--allow-unvalidated"], 0),
-            "generate, 10 replies of up to 20 tokens": (["generate", folder, str(logs), "--max-new-tokens=20"], 0),
+            f"score, {args.inputs:,} dialogues": (["score", folder, str(logs), "--allow-unvalidated"], 0),
+            "generate, up to 20 tokens each": (["generate", folder, str(logs), "--max-new-tokens=20"], 0),
             "evaluate, 6,740 replies": (["evaluate", f"{test_set}/multireftest.json", f"{test_set}/hredf.txt"], 0),
         }
         return [["command", "seconds"]] + [

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, GPT2LMHeadModel, pipeline
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, pipeline
 
-from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, seconds, weight_counts
+from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds, weight_counts
 from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
 
 NEW_TOKENS = 20
@@ -24,6 +24,10 @@ MODES: dict[str, dict[str, Any]] = {
     "beam 10": {"do_sample": False, "num_beams": 10},
 }
 Replier = Callable[..., object]  # (histories, **generation)
+
+
+def _rows(args: Namespace) -> list[tuple[str, int]]:
+    return [(mode, size) for mode, size in ROWS if not args.modes or mode in args.modes]
 
 
 def _flat_text(history: list[dict[str, str]]) -> str:
@@ -95,7 +99,7 @@ def _times(args: Namespace, build: Callable[[Namespace], Replier], histories: li
     length = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
     return [
         1000 / size * seconds(partial(reply, histories[:size], **MODES[mode], **length), args.repeats)
-        for mode, size in ROWS
+        for mode, size in _rows(args)
     ]
 
 
@@ -108,9 +112,12 @@ def _floor(args: Namespace, prompt_tokens: float, size: int, beams: int) -> floa
 
 
 def run(args: Namespace) -> Table:
-    histories = [messages[: args.turns] for messages in dailydialog(args) if len(messages) >= args.turns]
+    histories = histories_of(args)
     encoded = DialoFlowTokenizer.from_gpt2(args.model).encode_dialogues(histories)
     lengths = [sum(map(len, dialogue)) for dialogue in encoded]
+    room = GPT2Config.from_pretrained(args.model).n_positions - NEW_TOKENS - 3 * args.turns - 1
+    histories = [history for history, length in zip(histories, lengths, strict=True) if length <= room]
+    lengths = [length for length in lengths if length <= room]
     # CTranslate2 reads a batch's prompts at once only up to the shortest, so it gets prompts of one length.
     usual = Counter(lengths).most_common(1)[0][0]
     even = [history for history, length in zip(histories, lengths, strict=True) if length == usual][:8]
@@ -119,8 +126,10 @@ def run(args: Namespace) -> Table:
     ours, our_memory = apart(_times, args, _ours, histories[:8])
     piped, piped_memory = apart(_times, args, _our_pipeline, histories[:8])
     stock, stock_memory = apart(_times, args, _stock, histories[:8])
-    table: Table = [["ms a reply", "ours", "pipeline", "stock", "ratio", "of the limit"]]
-    for (mode, size), own, through_pipeline, peer in zip(ROWS, ours, piped, stock, strict=True):
+    table: Table = [
+        [f"ms a reply to {fmean(lengths[:8]):.0f} text tokens", "ours", "pipeline", "stock", "ratio", "of the limit"]
+    ]
+    for (mode, size), own, through_pipeline, peer in zip(_rows(args), ours, piped, stock, strict=True):
         floor = _floor(args, fmean(lengths[:size]) + 3 * args.turns + 1, size, MODES[mode].get("num_beams", 1))
         times = (f"{time:.0f}" for time in (own, through_pipeline, peer))
         table.append([f"{mode}, batch {size}", *times, f"{peer / own:.2f}x", f"{floor / own:.0%}"])

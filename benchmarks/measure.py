@@ -17,6 +17,7 @@ from transformers import GPT2Config
 from transformers.utils import logging
 
 from dialoflow import DialoFlowForConversation, DialoFlowTokenizer
+from dialoflow.data.batches import chunks
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
 
@@ -74,6 +75,15 @@ def weight_counts(args: Namespace) -> tuple[int, int]:
 def dialoflow_model(args: Namespace, **config: Any) -> tuple[Any, DialoFlowTokenizer]:
     model = DialoFlowForConversation.from_gpt2(args.model, **config)
     return model.to(args.device), DialoFlowTokenizer.from_gpt2(args.model)
+
+
+def histories_of(args: Namespace) -> list[list[dict[str, str]]]:
+    """Histories of `args.turns` turns. Where few dialogues are so long, several are joined."""
+    dialogues = dailydialog(args)
+    if len(found := [messages[: args.turns] for messages in dialogues if len(messages) >= args.turns]) >= 100:
+        return found
+    joined = (message for messages in dialogues for message in messages[: len(messages) // 2 * 2])
+    return [history[: args.turns] for history in chunks(joined, args.turns + args.turns % 2)][:-1]
 
 
 def dailydialog(args: Namespace) -> list[list[dict[str, str]]]:
