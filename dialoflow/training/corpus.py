@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -28,12 +29,14 @@ def fingerprint(row: Row) -> str:
     return "\n".join("".join(message["content"].casefold().split()) for message in row["messages"])
 
 
+def _locate(settings: DataSettings, names: list[str], options: ReadOptions) -> list[str]:
+    return expand([os.path.join(settings.data_dir, name) for name in names], options)
+
+
 def data_digest(settings: DataSettings) -> int:
     """Tells other files of the same names apart, by their sizes and beginnings."""
     names, digest = settings.train_file + settings.validation_file + settings.exclude_file, 0
-    for path in filter(
-        os.path.isfile, expand([os.path.join(settings.data_dir, name) for name in names], ReadOptions())
-    ):
+    for path in filter(os.path.isfile, _locate(settings, names, ReadOptions())):
         with open(path, "rb") as file:
             digest = zlib.crc32(b"%d/%b" % (os.path.getsize(path), file.read(2**20)), digest)
     return digest
@@ -94,9 +97,7 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
     shared = {item.name for item in fields(ReadOptions)} & vars(settings).keys()
     options = ReadOptions(split=settings.train_split, **{name: getattr(settings, name) for name in shared})
 
-    def locate(names: list[str]) -> list[str]:
-        return expand([os.path.join(settings.data_dir, name) for name in names], options)
-
+    locate = partial(_locate, settings, options=options)
     hub = [settings.dataset_name] if settings.dataset_name else []
     train_paths = locate(settings.train_file) + expand(hub, options)
     validation_paths = locate(settings.validation_file) + expand(hub if settings.validation_split else [], options)
