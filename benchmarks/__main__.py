@@ -5,7 +5,7 @@ import platform
 from importlib import import_module
 from pathlib import Path
 
-SECTIONS = ("training", "decoding", "int8", "chat", "scoring", "commands", "reading", "reddit")
+SECTIONS = ("training", "decoding", "int8", "bf16", "chat", "scoring", "commands", "reading", "reddit")
 
 
 def main() -> None:
@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path, help="the folder that docs/training.md describes")
     parser.add_argument("--only", nargs="+", default=SECTIONS, choices=SECTIONS)
     parser.add_argument("--model", default="openai-community/gpt2", help="any GPT-2")
-    parser.add_argument("--checkpoint", help="a trained DialoFlow model, for the int8 section")
+    parser.add_argument("--checkpoint", help="a trained DialoFlow model, for the int8 and bf16 sections")
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16"], help="for both sides")
     parser.add_argument("--steps", type=int, default=4, help="timed training steps of 16 dialogues")
     parser.add_argument("--dropout", type=float, default=0.0)

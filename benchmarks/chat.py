@@ -6,6 +6,7 @@ from typing import Any
 
 from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, now
 from dialoflow import Chat
+from dialoflow.precision import narrow_for_replies
 
 TURNS = 41
 
@@ -25,7 +26,7 @@ class _Clock:
 
 def _waits(args: Namespace) -> tuple[list[float], int]:
     model, tokenizer = dialoflow_model(args)
-    chat = Chat(model.to(args.dtype), tokenizer, do_sample=False, min_new_tokens=8, max_new_tokens=8)
+    chat = Chat(narrow_for_replies(model, args.dtype), tokenizer, do_sample=False, min_new_tokens=8, max_new_tokens=8)
     texts = [messages[0]["content"] for messages in dailydialog(args)]
     waits = []
     for text in [text for text, ids in zip(texts, tokenizer.encode_texts(texts), strict=True) if len(ids) == 8][:TURNS]:

@@ -14,6 +14,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, pipeline
 
 from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds, weight_counts
 from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
+from dialoflow.precision import narrow_for_replies
 
 NEW_TOKENS = 20
 ROWS = [("greedy", 1), ("greedy", 8), ("sampling", 1), ("sampling", 8), ("beam 5", 1), ("beam 5", 8), ("beam 10", 8)]
@@ -36,7 +37,7 @@ def _flat_text(history: list[dict[str, str]]) -> str:
 
 def _ours(args: Namespace) -> Replier:
     model, tokenizer = dialoflow_model(args)
-    return partial(generate_replies, model.to(args.dtype), tokenizer)
+    return partial(generate_replies, narrow_for_replies(model, args.dtype), tokenizer)
 
 
 def _our_int8(args: Namespace) -> Replier:
@@ -46,7 +47,9 @@ def _our_int8(args: Namespace) -> Replier:
 
 def _our_pipeline(args: Namespace) -> Replier:
     model, tokenizer = dialoflow_model(args)
-    chat = pipeline("text-generation", model=model.to(args.dtype), tokenizer=tokenizer, device=args.device)
+    chat = pipeline(
+        "text-generation", model=narrow_for_replies(model, args.dtype), tokenizer=tokenizer, device=args.device
+    )
     return lambda histories, **generation: chat(histories, batch_size=len(histories), **generation)
 
 

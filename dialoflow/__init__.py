@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dialoflow.data.collator import DialoFlowCollator as DialoFlowCollator
     from dialoflow.data.loading import load_dialogues as load_dialogues
     from dialoflow.metrics.reference import reference_metrics as reference_metrics
+    from dialoflow.pretrained import load_for_replies as load_for_replies
     from dialoflow.replies.batched import generate_replies as generate_replies
     from dialoflow.replies.chat import Chat as Chat
     from dialoflow.replies.int8 import use_int8 as use_int8
@@ -37,6 +38,7 @@ _MODULES = {
     "FlowScorer": "scoring.flow",
     "generate_replies": "replies.batched",
     "load_dialogues": "data.loading",
+    "load_for_replies": "pretrained",
     "lora_config": "training.lora",
     "reference_metrics": "metrics.reference",
     "use_int8": "replies.int8",

@@ -2,9 +2,12 @@
 
 import ctypes
 import functools
+import logging
 import platform
 
 import torch
+
+logger = logging.getLogger("dialoflow")
 
 
 def best_device() -> torch.device:
@@ -19,12 +22,19 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
+def warn_of_emulated_bf16(device: torch.device) -> None:
+    if device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64" and not has_fast_bf16(device):
+        logger.warning("This processor has no bf16 instructions: float32, its default, is several times as fast.")
+
+
 def resolve_dtype(dtype: str | torch.dtype, device: torch.device) -> torch.dtype:
     if dtype == "auto":
         return torch.bfloat16 if has_fast_bf16(device) else torch.float32
     found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
     if found not in (torch.float32, torch.bfloat16, torch.float16):
         raise ValueError(f"Unknown dtype {dtype!r}. Choose from auto, float32, bfloat16 and float16.")
+    if found == torch.bfloat16:
+        warn_of_emulated_bf16(device)
     return found
 
 

@@ -4,9 +4,9 @@ import hashlib
 from typing import Any
 
 import torch
-from transformers.pytorch_utils import Conv1D
 
-from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
+from dialoflow.hardware import best_device, resolve_dtype
+from dialoflow.precision import narrow_for_replies
 from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
@@ -21,8 +21,9 @@ def load_for_replies(
         model, tokenizer = load_for_replies(path, torch.float32, device or "cpu")
         return use_int8(model), tokenizer
     device = torch.device(device or best_device())
-    model = DialoFlowForConversation.from_pretrained(path, dtype=resolve_dtype(dtype, device))
-    return model.to(device), DialoFlowTokenizer.from_pretrained(path)
+    dtype = resolve_dtype(dtype, device)
+    model = DialoFlowForConversation.from_pretrained(path, dtype=torch.float32)
+    return narrow_for_replies(model, dtype).to(device), DialoFlowTokenizer.from_pretrained(path)
 
 
 def weights_digest(model: Any) -> str:
@@ -33,12 +34,3 @@ def weights_digest(model: Any) -> str:
             sample = tensor.flatten()[:: tensor.numel() // 1009 + 1]
             digest.update(sample.float().cpu().numpy().tobytes())
     return digest.hexdigest()[:10]
-
-
-def narrow_products(model: Any, dtype: torch.dtype) -> None:
-    """Cast the weights of the backbone's matrix products alone. Under autocast, all that adds up stays in fp32."""
-    if model.device.type == "cpu":
-        keep_freed_memory()
-    for module in model.base_model.modules():
-        if isinstance(module, Conv1D):
-            module.to(dtype)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoTokenizer, GPT2LMHeadModel, set_seed
 from transformers.trainer_utils import IntervalStrategy
 
@@ -21,6 +21,7 @@ from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.hardware import best_device, keep_freed_memory, resolve_dtype
 from dialoflow.outputs import write_whole
+from dialoflow.precision import narrow_for_replies
 from dialoflow.training.arguments import data_seed
 from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.corpus import load_corpus
@@ -57,6 +58,20 @@ def flat_batch(tokenizer: Any, length: int, left_out: Counter[str], rows: list[d
     return {"input_ids": ids, "position_ids": positions, "labels": ids.masked_fill(positions == 0, IGNORED)}
 
 
+class _CentredHead(nn.Linear):
+    """The same softmax from logits near 0. In bf16, GPT-2's own would be rounded more coarsely than DialoFlow's."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        return nn.functional.linear(states, self.weight - self.weight.detach().mean(0))
+
+
+def load_trainable_flat(name: str, **config: Any) -> Any:
+    # With a cache, GPT-2 would let the dialogues of one row see each other.
+    model = GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32, use_cache=False, **config)
+    model.lm_head.__class__ = _CentredHead
+    return model
+
+
 def train_flat(words: Sequence[str]) -> None:
     """Train as `run_training` would with these settings, and write the same file of results."""
     settings, data, args = parse_settings(words)
@@ -67,8 +82,7 @@ def train_flat(words: Sequence[str]) -> None:
     set_seed(args.seed)
     name = settings.model_name_or_path
     dropout = {key: value for key, value in settings.config_changes().items() if key.endswith("pdrop")}
-    # With a cache, GPT-2 would let the dialogues of one row see each other.
-    model = GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32, use_cache=False, **dropout)
+    model = load_trainable_flat(name, **dropout)
     tokenizer, left_out = FlatTokenizer.from_gpt2(name), Counter[str]()
     collate = partial(flat_batch, tokenizer, args.max_length or model.config.n_positions, left_out)
     args.eval_strategy, args.load_best_model_at_end, args.eval_on_start = IntervalStrategy.NO, False, False
@@ -101,4 +115,4 @@ class _FlatReplier(DialoFlowForConversation):
 def load_flat(path: str) -> tuple[Any, DialoFlowTokenizer]:
     device = best_device()
     model: Any = _FlatReplier.from_gpt2(path, objective="flat")
-    return model.to(device, resolve_dtype("auto", device)), FlatTokenizer.from_gpt2(path)
+    return narrow_for_replies(model, resolve_dtype("auto", device)).to(device), FlatTokenizer.from_gpt2(path)

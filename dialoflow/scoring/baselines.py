@@ -18,7 +18,8 @@ from dialoflow import __version__
 from dialoflow.data.collator import CUT_TOKENS, dialogpt_ids, pad_inputs
 from dialoflow.data.records import utterances_of
 from dialoflow.hardware import best_device, resolve_dtype
-from dialoflow.pretrained import narrow_products, weights_digest
+from dialoflow.precision import narrow_head, narrow_products
+from dialoflow.pretrained import weights_digest
 from dialoflow.scoring.flow import refuse_assumed_roles
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE, DialoFlowTokenizer
 
@@ -71,9 +72,12 @@ class LanguageModelScorer:
         self.left_out: Counter[str] = Counter()
         dtype_name = str(self.dtype).removeprefix("torch.")
         self.signature = f"model:{weights_digest(self.model)}|metric:{metric}|version:{__version__}|dtype:{dtype_name}"
+        if self.dtype != torch.float32:
+            self.signature += "|head:centred"
         if metric == "fed":
             self.signature += f"|follow-ups:{zlib.crc32(json.dumps(self.follow_ups).encode()):08x}"
         narrow_products(self.model, self.dtype)
+        narrow_head(self.model, self.dtype)
 
     @torch.no_grad()
     def score(self, dialogues: Sequence[Any]) -> list[dict[str, Any]]:

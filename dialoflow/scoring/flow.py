@@ -13,7 +13,8 @@ from dialoflow.data.batches import chunks
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import file_of, utterances_of
 from dialoflow.hardware import best_device, resolve_dtype
-from dialoflow.pretrained import narrow_products, weights_digest
+from dialoflow.precision import narrow_products
+from dialoflow.pretrained import weights_digest
 from dialoflow.scoring.protocols import AUTHORS_FIRST_SCORED, PROTOCOLS, authors_cut, authors_lines, flow_score
 from dialoflow.scoring.windows import Window, by_token_budget, cover, default_token_budget, window_inputs
 from modeling_dialoflow import DialoFlowForConversation

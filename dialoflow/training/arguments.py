@@ -6,7 +6,7 @@ import torch
 from transformers import TrainingArguments
 
 from dialoflow.data.swaps import SWAP_RATE
-from dialoflow.hardware import best_device, has_fast_bf16
+from dialoflow.hardware import best_device, has_fast_bf16, warn_of_emulated_bf16
 
 
 @dataclass
@@ -31,6 +31,8 @@ class DialoFlowTrainingArguments(TrainingArguments):
         self.use_cpu: bool = device.type == "cpu"
         if self.bf16 is None:
             self.bf16 = not self.fp16 and has_fast_bf16(device)
+        elif self.bf16:
+            warn_of_emulated_bf16(device)
         if not 0 <= self.swap_rate <= 1:
             raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
         super().__post_init__()
