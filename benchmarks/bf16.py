@@ -67,6 +67,7 @@ def _gradient_error(path: str, rows: list[Any]) -> list[str]:
 
 
 def _compare(args: Namespace) -> Table:
+    torch.manual_seed(0)  # For the new layers, where there is no checkpoint.
     rows, dtypes = validation_rows(args), ("float32", "bfloat16")
     with TemporaryDirectory() as folder, nullcontext() if has_fast_bf16(args.device) else RoundedProducts():
         for part in () if args.checkpoint else dialoflow_model(args):
