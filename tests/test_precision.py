@@ -1,5 +1,4 @@
 import copy
-import logging
 import shutil
 
 import pytest
@@ -131,13 +130,14 @@ def test_the_benchmarks_simulation_matches_torchs_bf16(gpt2_folder, tokenizer):
         ({"architecture": "arm64"}, 0),
     ],
 )
-def test_asking_for_emulated_bf16_warns(capabilities, warnings, monkeypatch, caplog, tmp_path):
+def test_asking_for_emulated_bf16_warns(capabilities, warnings, monkeypatch, tmp_path):
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: capabilities)
-    monkeypatch.setattr(logging.getLogger("dialoflow"), "propagate", True)
+    said = []
+    monkeypatch.setattr("dialoflow.hardware.logger.warning", said.append)
     for dtype, bf16 in (("auto", None), ("bfloat16", True)):
         resolve_dtype(dtype, torch.device("cpu"))
         DialoFlowTrainingArguments(tmp_path, use_cpu=True, bf16=bf16)
-    assert caplog.text.count("no bf16 instructions") == warnings
+    assert "".join(said).count("no bf16 instructions") == warnings
 
 
 @pytest.mark.parametrize(
