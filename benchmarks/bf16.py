@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.measure import Table, apart, dialoflow_model
+from benchmarks.measure import Table, apart, save_model
 from benchmarks.predictions import agreement, predictions, validation_rows
 from dialoflow import DialoFlowCollator, FlowScorer, load_for_replies
 from dialoflow.hardware import has_fast_bf16
@@ -17,8 +17,7 @@ from dialoflow.scoring.baselines import LanguageModelScorer
 
 _GRADIENT_DIALOGUES = 8
 _aten = torch.ops.aten
-_PRODUCTS = {_aten.mm: _aten.mm, _aten.addmm: _aten.addmm, _aten.addmm_: _aten.addmm}
-_PRODUCTS |= {_aten.bmm: _aten.bmm, _aten.baddbmm: _aten.baddbmm}
+_PRODUCTS = {_aten.mm, _aten.addmm, _aten.addmm_, _aten.bmm, _aten.baddbmm}
 
 
 class RoundedProducts(TorchDispatchMode):
@@ -29,7 +28,7 @@ class RoundedProducts(TorchDispatchMode):
         if name not in _PRODUCTS or args[0].dtype != torch.bfloat16:
             return function(*args, **kwargs)
         target = args[0] if name is _aten.addmm_ else kwargs.pop("out", None)
-        product = _PRODUCTS[name](*(part.float() for part in args), **kwargs)
+        product = name(*(part.float() for part in args), **kwargs)
         return product.bfloat16() if target is None else target.copy_(product)
 
 
@@ -39,9 +38,9 @@ def _replies(path: str, rows: list[Any]) -> list[list[str]]:
     ours = agreement(exact, predictions(*load_for_replies(path, "bfloat16"), rows))
     plain = agreement(exact, predictions(model.bfloat16(), tokenizer, rows))
     return [
-        ["replies: same likeliest token", ours[2]],
-        ["the same, after a plain cast", plain[2]],
-        ["replies: perplexity", f"{ours[1]} against {ours[0]}"],
+        ["replies: same likeliest token", ours.same_token],
+        ["the same, after a plain cast", plain.same_token],
+        ["replies: perplexity", f"{ours.rounded_perplexity} against {ours.exact_perplexity}"],
     ]
 
 
@@ -53,7 +52,7 @@ def _score_error(name: str, scorers: list[Any], rows: list[Any]) -> list[str]:
 def _gradient_error(path: str, rows: list[Any]) -> list[str]:
     model, tokenizer = load_for_replies(path, "float32")
     batch = {name: part.to(model.device) for name, part in DialoFlowCollator(tokenizer)(rows).items()}
-    if model.config.fresh_heads:  # The first step only gathers the contexts' statistics.
+    if model.config.fresh_heads:  # One pass gathers the contexts' statistics, of which there are none yet.
         model.train()(**batch)
 
     def gradients(narrow: bool) -> tuple[Tensor, ...]:
@@ -70,8 +69,8 @@ def _compare(args: Namespace) -> Table:
     torch.manual_seed(0)  # For the new layers, where there is no checkpoint.
     rows, dtypes = validation_rows(args), ("float32", "bfloat16")
     with TemporaryDirectory() as folder, nullcontext() if has_fast_bf16(args.device) else RoundedProducts():
-        for part in () if args.checkpoint else dialoflow_model(args):
-            part.save_pretrained(folder)
+        if not args.checkpoint:
+            save_model(args, folder)
         path = args.checkpoint or folder
         table = [*_replies(path, rows), _gradient_error(path, rows[:_GRADIENT_DIALOGUES])]
         if args.checkpoint:

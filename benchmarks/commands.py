@@ -9,12 +9,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds
-
-
-def _save(args: Namespace, folder: str) -> None:
-    for part in dialoflow_model(args):
-        part.save_pretrained(folder)
+from benchmarks.measure import Table, apart, histories_of, save_model, seconds
 
 
 def _command(words: list[str], code: int) -> None:
@@ -25,7 +20,7 @@ def _command(words: list[str], code: int) -> None:
 def run(args: Namespace) -> Table:
     test_set = args.data_dir / "dailydialog_multiref"
     with TemporaryDirectory() as folder:
-        apart(_save, args, folder)
+        apart(save_model, args, folder)
         logs = Path(folder, "logs.jsonl")
         logs.write_text(
             "".join(json.dumps(messages) + "\n" for messages in islice(cycle(histories_of(args)), args.inputs))

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, pipeline
 from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds, weight_counts
 from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
 from dialoflow.precision import narrow_for_replies
+from tokenization_dialoflow import MARKERS_PER_UTTERANCE
 
 NEW_TOKENS = 20
 ROWS = [("greedy", 1), ("greedy", 8), ("sampling", 1), ("sampling", 8), ("beam 5", 1), ("beam 5", 8), ("beam 10", 8)]
@@ -118,7 +119,8 @@ def run(args: Namespace) -> Table:
     histories = histories_of(args)
     encoded = DialoFlowTokenizer.from_gpt2(args.model).encode_dialogues(histories)
     lengths = [sum(map(len, dialogue)) for dialogue in encoded]
-    room = GPT2Config.from_pretrained(args.model).n_positions - NEW_TOKENS - 3 * args.turns - 1
+    markers = MARKERS_PER_UTTERANCE * args.turns + 1
+    room = GPT2Config.from_pretrained(args.model).n_positions - NEW_TOKENS - markers
     histories = [history for history, length in zip(histories, lengths, strict=True) if length <= room]
     lengths = [length for length in lengths if length <= room]
     # CTranslate2 reads a batch's prompts at once only up to the shortest, so it gets prompts of one length.
@@ -133,7 +135,7 @@ def run(args: Namespace) -> Table:
         [f"ms a reply to {fmean(lengths[:8]):.0f} text tokens", "ours", "pipeline", "stock", "ratio", "of the limit"]
     ]
     for (mode, size), own, through_pipeline, peer in zip(_rows(args), ours, piped, stock, strict=True):
-        floor = _floor(args, fmean(lengths[:size]) + 3 * args.turns + 1, size, MODES[mode].get("num_beams", 1))
+        floor = _floor(args, fmean(lengths[:size]) + markers, size, MODES[mode].get("num_beams", 1))
         times = (f"{time:.0f}" for time in (own, through_pipeline, peer))
         table.append([f"{mode}, batch {size}", *times, f"{peer / own:.2f}x", f"{floor / own:.0%}"])
     table.append(["peak GB", *(f"{memory:.1f}" for memory in (our_memory, piped_memory, stock_memory)), "", ""])

@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from benchmarks.measure import Table, apart, dialoflow_model
-from benchmarks.predictions import DIALOGUES, agreement, predictions, validation_rows
+from benchmarks.predictions import DIALOGUES, Agreement, agreement, predictions, validation_rows
 from dialoflow import load_for_replies, use_int8
 from products_dialoflow import decoding_products
 
 
-def _compare(args: Namespace) -> list[str]:
+def _compare(args: Namespace) -> Agreement:
     model, tokenizer = load_for_replies(args.checkpoint, "float32") if args.checkpoint else dialoflow_model(args)
     rows = validation_rows(args)
     exact = predictions(use_int8(model.cpu()), tokenizer, rows)

@@ -77,6 +77,11 @@ def dialoflow_model(args: Namespace, **config: Any) -> tuple[Any, DialoFlowToken
     return model.to(args.device), DialoFlowTokenizer.from_gpt2(args.model)
 
 
+def save_model(args: Namespace, folder: str) -> None:
+    for part in dialoflow_model(args):
+        part.save_pretrained(folder)
+
+
 def histories_of(args: Namespace) -> list[list[dict[str, str]]]:
     """Histories of `args.turns` turns. Where few dialogues are so long, several are joined."""
     dialogues = dailydialog(args)

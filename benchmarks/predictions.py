@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,7 +30,12 @@ def predictions(model: Any, tokenizer: Any, rows: list[Any]) -> tuple[Tensor, Te
     return torch.cat(losses), torch.cat(likeliest)
 
 
-def agreement(exact: tuple[Tensor, Tensor], rounded: tuple[Tensor, Tensor]) -> list[str]:
-    """Both perplexities, and the share of places with the same likeliest token."""
+class Agreement(NamedTuple):
+    exact_perplexity: str
+    rounded_perplexity: str
+    same_token: str  # The share of places with the same likeliest token.
+
+
+def agreement(exact: tuple[Tensor, Tensor], rounded: tuple[Tensor, Tensor]) -> Agreement:
     same = (exact[1] == rounded[1]).float().mean()
-    return [f"{exact[0].mean().exp():.2f}", f"{rounded[0].mean().exp():.2f}", f"{same:.1%}"]
+    return Agreement(f"{exact[0].mean().exp():.2f}", f"{rounded[0].mean().exp():.2f}", f"{same:.1%}")

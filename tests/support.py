@@ -33,6 +33,16 @@ def build_model(gpt2_folder, **config):
     return model
 
 
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name: parameter.grad.clone() for name, parameter in model.named_parameters() if parameter.grad is not None}
+
+
+def flat_gradient(model, loss):
+    return torch.cat([part.flatten() for part in gradients(model, loss).values()])
+
+
 def random_dialogues(count, seed=0):
     generator = random.Random(seed)
     words = sorted({word for dialogue in DIALOGUES for text in dialogue for word in text.split()})

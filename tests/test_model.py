@@ -5,7 +5,7 @@ import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DIALOGUES, WITHOUT_THE_PACKAGE, build_model, random_dialogues, run_python
+from support import DIALOGUES, WITHOUT_THE_PACKAGE, build_model, flat_gradient, gradients, random_dialogues, run_python
 from torch.testing import assert_close
 from transformers import (
     AutoConfig,
@@ -27,12 +27,6 @@ CLOSE = {"atol": 2e-5, "rtol": 2e-4}
 
 def batch_of(tokenizer, dialogues=DIALOGUES, swaps=SWAPS):
     return DialoFlowCollator(tokenizer)([{"messages": d, "swaps": s} for d, s in zip(dialogues, swaps, strict=True)])
-
-
-def gradients(model, loss):
-    model.zero_grad()
-    loss.backward()
-    return {name: parameter.grad.clone() for name, parameter in model.named_parameters() if parameter.grad is not None}
 
 
 @pytest.mark.parametrize("objective", ["paper", "contrastive"])
@@ -111,9 +105,7 @@ def test_bf16_training_is_close_to_fp32(gpt2_folder, tokenizer):
     with torch.autocast("cpu", torch.bfloat16):
         fast = model(**batch_of(tokenizer))
     assert_close(fast.loss, exact.loss, atol=0.01, rtol=0)
-    first, second = (
-        torch.cat([part.flatten() for part in gradients(model, out.loss).values()]) for out in (exact, fast)
-    )
+    first, second = (flat_gradient(model, out.loss) for out in (exact, fast))
     assert (first - second).norm() < 0.05 * first.norm()
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from support import DIALOGUES, as_messages, as_rows, build_model, random_dialogues
+from support import DIALOGUES, as_messages, as_rows, build_model, flat_gradient, random_dialogues
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2LMHeadModel
 
@@ -114,7 +114,7 @@ def test_the_benchmarks_simulation_matches_torchs_bf16(gpt2_folder, tokenizer):
     def gradient(narrow):
         with torch.autocast("cpu", torch.bfloat16, enabled=narrow):
             loss = model(**batch).loss
-        return torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+        return flat_gradient(model, loss)
 
     exact, expected = gradient(False), gradient(True)
     with RoundedProducts():
