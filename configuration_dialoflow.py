@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers import GPT2Config
 
+IGNORED = -100  # A label that is no target.
 LOSS_NAMES = ("generation", "flow", "influence", "grounding", "ranking")
 
 # Loss weights, in the order of LOSS_NAMES.

@@ -201,6 +201,12 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
         """The bag-of-words head's logits for each influence."""
         return self._apply_head(self.bow_head, influences * self.config.bow_input_scale)
 
+    @torch.no_grad()
+    def set_word_prior(self, counts: Tensor) -> None:
+        """Start the bag-of-words head at these frequencies."""
+        self.bow_head.bias.copy_((counts / counts.sum()).log())
+        self.config.fresh_heads = False
+
     def count_targets(self, input_ids: Tensor, labels: Tensor, **batch: Any) -> Tensor:
         """The number of terms in each loss of a batch, in the order of `LOSS_NAMES`."""
         dialogues = PackedDialogues(self.config, input_ids, batch.get("attention_mask"), batch.get("position_ids"))

@@ -28,8 +28,8 @@ def main() -> None:
     import torch
 
     from benchmarks.measure import machine_limits
-    from dialoflow.hardware import best_device, resolve_dtype
-    from dialoflow.tables import text_table
+    from dialoflow.runtime.hardware import best_device, resolve_dtype
+    from dialoflow.runtime.tables import text_table
 
     args.device = best_device()
     args.dtype = resolve_dtype(args.dtype, args.device)

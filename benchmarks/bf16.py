@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.measure import Table, apart, save_model
 from benchmarks.predictions import agreement, predictions, validation_rows
 from dialoflow import DialoFlowCollator, FlowScorer, load_for_replies
-from dialoflow.hardware import has_fast_bf16
+from dialoflow.runtime.hardware import has_fast_bf16
 from dialoflow.scoring.baselines import LanguageModelScorer
 
 _GRADIENT_DIALOGUES = 8

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, now
 from dialoflow import Chat
-from dialoflow.precision import narrow_for_replies
+from dialoflow.runtime.precision import narrow_for_replies
 
 TURNS = 41
 

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, pipeline
 
 from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds, weight_counts
 from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
-from dialoflow.precision import narrow_for_replies
+from dialoflow.runtime.precision import narrow_for_replies
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE
 
 NEW_TOKENS = 20

@@ -17,9 +17,9 @@ from transformers import GPT2Config
 from transformers.utils import logging
 
 from dialoflow import DialoFlowForConversation, DialoFlowTokenizer
-from dialoflow.data.batches import chunks
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
+from dialoflow.runtime.chunks import chunks
 
 Table = list[list[str]]
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.measure import Table, apart, dailydialog, now
 from dialoflow import DialoFlowTokenizer, load_dialogues
-from dialoflow.data.batches import chunks
+from dialoflow.runtime.chunks import chunks
 
 
 def _read(args: Namespace, path: Path) -> tuple[int, float]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import Table, apart, dailydialog, seconds
-from dialoflow.data.reddit import prepare_reddit
-from dialoflow.data.reddit_rules import RedditRules
+from dialoflow.data.reddit.prepare import prepare_reddit
+from dialoflow.data.reddit.rules import RedditRules
 
 _OPEN_THREADS = 5000
 _OTHER_FIELDS = (

@@ -12,7 +12,7 @@ from benchmarks.measure import Table, apart, dialoflow_model, seconds, weight_co
 from dialoflow import DialoFlowTokenizer, FlowScorer
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
-from dialoflow.precision import narrow_products
+from dialoflow.runtime.precision import narrow_products
 from dialoflow.scoring.windows import cover
 
 

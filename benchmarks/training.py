@@ -10,7 +10,7 @@ from transformers import GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArgu
 
 from benchmarks.measure import Table, apart, dailydialog, dialoflow_model, now, weight_counts
 from dialoflow import DialoFlowTokenizer, DialoFlowTrainer, DialoFlowTrainingArguments
-from dialoflow.data.collator import dialogpt_ids, pad_inputs, pad_rows
+from dialoflow.models.inputs import dialogpt_ids, pad_inputs, pad_rows
 
 BATCH = 16
 _GROUPED_BATCHES = 50  # `LengthGroupedSampler` sorts this many batches at a time.

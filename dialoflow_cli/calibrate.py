@@ -2,12 +2,12 @@
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_input(parser)
+    reading_flags.add_input(parser)
     options.add_scoring(parser)
     options.add_rating(parser)
     options.add_json(parser)
@@ -15,9 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.data.files import refuse_to_replace
-    from dialoflow.scoring.decisions import agreement_text
+    from dialoflow.analysis.answers import agreement_text
 
-    refuse_to_replace(args.input, args.output)
     found = options.log_scorer(args, args.model).calibrate(args.input, args.rating_column, args.output)
     options.print_summary(args, found, agreement_text(found))

@@ -2,16 +2,16 @@
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import decoding_flags, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, int8=True)
-    options.add_decoding(parser)
+    decoding_flags.add_decoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.pretrained import load_for_replies
+    from dialoflow.models.loading import load_for_replies
     from dialoflow.replies.terminal import converse
 
-    converse(*load_for_replies(args.model, args.dtype, args.device), args.seed, **options.decoding(args))
+    converse(*load_for_replies(args.model, args.dtype, args.device), args.seed, **decoding_flags.decoding(args))

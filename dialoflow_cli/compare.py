@@ -5,7 +5,7 @@ Give MODEL and two logs, or two outputs of `dialoflow score`. The exit code is 1
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 _FAILING_VERDICTS = {
     "worse": ("worse",),
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, optional=True)
     parser.add_argument("baseline")
     parser.add_argument("candidate")
-    options.add_reading(parser)
+    reading_flags.add_reading(parser)
     options.add_metric(parser)
     options.add_json(parser)
     parser.add_argument("--paired", action="store_true", help="dialogues with the same id had the same user")
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.margin >= 0:
         raise ValueError("--margin cannot be negative.")
-    from dialoflow.scoring.decisions import compare, comparison_text
+    from dialoflow.analysis.answers import compare, comparison_text
     from dialoflow.scoring.logs import stored_results
 
     sources = (args.baseline, args.candidate)

@@ -5,12 +5,12 @@
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "dialoflow correlate [MODEL] INPUT... [flags]"
-    options.add_input(parser)
+    reading_flags.add_input(parser)
     options.add_hardware(parser)
     options.add_metric(parser)
     options.add_rating(parser)
@@ -25,12 +25,12 @@ def run(args: argparse.Namespace) -> None:
     has_scores = args.scores or args.score_column
     if not has_scores and len(args.input) < 2:
         raise ValueError("give MODEL INPUT, or INPUT with --scores or --score-column")
-    from dialoflow.scoring.decisions import agreement_text
+    from dialoflow.analysis.answers import agreement_text
     from dialoflow.scoring.logs import correlate
 
     scorer = None if has_scores else options.log_scorer(args, args.input.pop(0))
     columns: dict[str, int | None] = dict.fromkeys(args.score_column, -1 if args.lower_is_better else None)
-    reading = options.read_options(args)
+    reading = reading_flags.read_options(args)
     found = correlate(
         args.input, reading, scorer, args.scores, columns, args.rating_column, args.system_column, args.half
     )

@@ -5,13 +5,13 @@ With several files of replies, each is tested against the first.
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("test_set", help="contexts with references")
     parser.add_argument("replies", nargs="+", help="outputs of `dialoflow generate`, or text with a reply a line")
-    options.add_reading(parser)
+    reading_flags.add_reading(parser)
     options.add_json(parser)
     parser.add_argument("--preset", choices=["dailydialog", "reddit"], help="the paper's tokenisation of replies")
     parser.add_argument("--meteor", action="store_true", help="add METEOR 1.5, which needs Java")
@@ -19,12 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.data.files import refuse_to_replace
-    from dialoflow.metrics.evaluation import evaluate_replies, evaluation_text, read_test_set
+    from dialoflow.evaluation.reply_files import evaluate_replies, evaluation_text, read_test_set
     from dialoflow.reports.history import plot_by_history
 
-    refuse_to_replace([args.test_set, *args.replies], args.plot)
-    contexts = read_test_set(args.test_set, options.read_options(args))
+    contexts = read_test_set(args.test_set, reading_flags.read_options(args))
     found = evaluate_replies(contexts, args.replies, args.preset, args.meteor)
     options.print_summary(args, found, evaluation_text(found))
     if args.plot:

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.experiments.comparison import experiments_text, run_experiments
+    from dialoflow.evaluation.experiments import experiments_text, run_experiments
 
     words = [args.recipe, *args.words]
     found = run_experiments(words, args.test_set, args.systems, args.flat_model, args.test_dialogues, args.meteor)

@@ -2,13 +2,13 @@
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import decoding_flags, options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, int8=True)
-    options.add_input(parser)
-    options.add_decoding(parser)
+    reading_flags.add_input(parser)
+    decoding_flags.add_decoding(parser)
     parser.add_argument("--preset", choices=["dailydialog", "reddit", "reddit-base"], help="the paper's decoding")
     parser.add_argument("--batch-size", type=options.positive, help="default: by a budget of tokens")
     parser.add_argument("--output", help="default: standard output. A stopped run goes on from where this file ends")
@@ -21,8 +21,8 @@ def run(args: argparse.Namespace) -> None:
     write_replies(
         args.model,
         args.input,
-        options.read_options(args),
-        options.decoding(args),
+        reading_flags.read_options(args),
+        decoding_flags.decoding(args),
         **{
             name: getattr(args, name)
             for name in ("output", "overwrite", "preset", "batch_size", "seed", "dtype", "device")

@@ -12,6 +12,7 @@ COMMANDS = (
     "train",
     "generate",
     "chat",
+    "inspect",
     "score",
     "compare",
     "correlate",

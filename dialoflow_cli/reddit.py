@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from dialoflow.data.files import text_lines
-    from dialoflow.data.reddit import prepare_reddit
-    from dialoflow.data.reddit_rules import RedditRules
+    from dialoflow.data.reddit.prepare import prepare_reddit
+    from dialoflow.data.reddit.rules import RedditRules
 
     settings = {name: getattr(args, name) for name in _LIMITS if getattr(args, name) is not None}
     for name in ("blocked_words", "blocked_subreddits"):

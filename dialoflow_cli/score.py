@@ -7,12 +7,12 @@ With --output or --json, standard output has the summary alone.
 import argparse
 import sys
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_input(parser)
+    reading_flags.add_input(parser)
     options.add_metric(parser)
     options.add_json(parser)
     parser.add_argument("--output", help="for the results. A stopped run goes on from where this file ends")
@@ -23,12 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.report and args.metric != "flow_score":
         raise ValueError("--report is for the Flow score.")
-    from dialoflow.data.files import refuse_to_replace
-    from dialoflow.launch import processes
+    from dialoflow.analysis.answers import summarise, summary_text
     from dialoflow.reports.page import Report
-    from dialoflow.scoring.decisions import summarise, summary_text
+    from dialoflow.runtime.processes import processes
 
-    refuse_to_replace(args.input, args.output, args.report)
     logs = options.log_scorer(args, args.model)
     lines_on_stdout = not args.output and not args.json
     report = Report(logs.scorer) if args.report else None

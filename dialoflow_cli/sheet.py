@@ -2,13 +2,13 @@
 
 import argparse
 
-from dialoflow_cli import options
+from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("contexts", help="the dialogues that were replied to")
     parser.add_argument("replies", nargs=2, help="outputs of `dialoflow generate`, or text with a reply a line")
-    options.add_reading(parser)
+    reading_flags.add_reading(parser)
     parser.add_argument("--output", required=True, metavar="CSV", help="give each judge a copy")
     parser.add_argument("--key", required=True, metavar="JSON", help="says whose reply is which; keep it from them")
     parser.add_argument("--cases", type=options.positive, default=200, help="default 200")
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dialoflow.data.loading import read_dialogues, reply_contexts
     from dialoflow.data.options import report_left_out
-    from dialoflow.metrics.study import write_sheet
+    from dialoflow.evaluation.study import write_sheet
 
-    reading = options.read_options(args)
+    reading = reading_flags.read_options(args)
     contexts = list(reply_contexts(read_dialogues(args.contexts, reading)))
     report_left_out(reading.left_out)
     count = write_sheet(contexts, args.replies, args.output, args.key, args.cases, args.seed)

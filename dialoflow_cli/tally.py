@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.metrics.study import tally, tally_text
+    from dialoflow.evaluation.study import tally, tally_text
 
     found = tally(args.key, args.sheets)
     options.print_summary(args, found, tally_text(found))

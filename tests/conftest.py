@@ -4,23 +4,25 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 from support import DIALOGUES, build_model
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import GPT2Config, GPT2LMHeadModel, TokenizersBackend
 
-from dialoflow import DialoFlowTokenizer
+import dialoflow
 from dialoflow_cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)
+# torch is imported only by the tests that need it, and reads this then.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")
 def gpt2_folder(tmp_path_factory):
     """A tiny GPT-2 with a vocabulary of its own, whose end token is not GPT-2's id."""
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import GPT2Config, GPT2LMHeadModel, TokenizersBackend
+
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -41,7 +43,7 @@ def gpt2_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tokenizer(gpt2_folder):
-    return DialoFlowTokenizer.from_gpt2(gpt2_folder)
+    return dialoflow.DialoFlowTokenizer.from_gpt2(gpt2_folder)
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +97,8 @@ def command(capsys):
 @pytest.fixture(scope="session")
 def original(model, gpt2_folder):
     """Tensors under the authors' names, and a tokenizer whose added tokens are in another order than theirs."""
+    import torch
+
     bpe = json.loads(Path(gpt2_folder, "tokenizer.json").read_text())["model"]
     added = {
         token: len(bpe["vocab"]) + index

@@ -5,9 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import torch
-
-from dialoflow import DialoFlowForConversation
+import dialoflow
 
 ROOT = Path(__file__).parent.parent
 DIALOGUES = [
@@ -22,8 +20,10 @@ DIALOGUES = [
 
 def build_model(gpt2_folder, **config):
     """A model in which no weight is zero, so that every term shows in the result."""
+    import torch
+
     torch.manual_seed(1)
-    model = DialoFlowForConversation.from_gpt2(gpt2_folder, **{"generator_input_scale": 0.5} | config)
+    model = dialoflow.DialoFlowForConversation.from_gpt2(gpt2_folder, **{"generator_input_scale": 0.5} | config)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -40,6 +40,8 @@ def gradients(model, loss):
 
 
 def flat_gradient(model, loss):
+    import torch
+
     return torch.cat([part.flatten() for part in gradients(model, loss).values()])
 
 

@@ -12,12 +12,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from compression import zstd
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
-
-import pyzstd
 
 from dialoflow.data.columns import is_message, name_columns
 from dialoflow.data.options import DialogueError, ReadOptions
@@ -30,7 +29,7 @@ _COMPRESSIONS: dict[str, Any] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": partial(pyzstd.open, level_or_option={pyzstd.DParameter.windowLogMax: 31}),  # Pushshift's 2 GiB window
+    ".zst": partial(zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}),  # Pushshift's 2 GiB window
 }
 _FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv", ".txt", ".zip")
 _HEADER_SEARCH_LINES = 30
@@ -93,7 +92,7 @@ def open_bytes(path: str) -> IO[bytes]:
     return _COMPRESSIONS.get(Path(path).suffix.lower(), open)(path, "rb")
 
 
-READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pyzstd.ZstdError)
+READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, zstd.ZstdError)
 
 
 def read_records(path: str, options: ReadOptions) -> Iterator[tuple[str, Any]]:

@@ -72,7 +72,7 @@ def _stream(paths: list[str], options: ReadOptions) -> Iterator[dict[str, Any]]:
 
 def load_dialogues(
     source: Source, streaming: bool = False, **options: Any
-) -> "datasets.Dataset | datasets.IterableDataset":
+) -> datasets.Dataset | datasets.IterableDataset:
     """Read files, folders, globs or a Hub data set. `options` are the fields of `ReadOptions`.
 
     The result has `id`, `messages` (non-empty, alternating `user` and `assistant` turns) and the other columns.
@@ -93,6 +93,6 @@ def load_dialogues(
     for name, values in columns.items():
         try:
             features |= datasets.Features.from_arrow_schema(pyarrow.schema({name: pyarrow.array(values).type}))
-        except (pyarrow.ArrowException, OverflowError):  # Such as FED's "N/A" among numbers.
+        except pyarrow.ArrowException, OverflowError:  # Such as FED's "N/A" among numbers.
             features[name] = datasets.Json()
     return datasets.Dataset.from_dict(columns, features=datasets.Features(features))

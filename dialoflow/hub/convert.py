@@ -16,7 +16,7 @@ from transformers import AutoTokenizer, GPT2Tokenizer
 from configuration_dialoflow import DialoFlowConfig
 from dialoflow.hub.cards import authors_card
 from dialoflow.hub.pickles import attribute, named_tensors, read_pickle
-from dialoflow.outputs import new_folder
+from dialoflow.runtime.files import new_folder
 from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 

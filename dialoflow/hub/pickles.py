@@ -28,7 +28,7 @@ class Inert:
     def __setitem__(self, key: Any, value: Any) -> None:
         pass
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Inert":
+    def __call__(self, *args: Any, **kwargs: Any) -> Inert:
         return Inert()
 
     def extend(self, items: Any) -> None:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
-from dialoflow.data.collator import pad_inputs
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
-from dialoflow.hardware import keep_freed_memory
+from dialoflow.models.inputs import pad_inputs
+from dialoflow.runtime.hardware import keep_freed_memory
 from tokenization_dialoflow import DialoFlowTokenizer, Dialogue
 
 MAX_SEQUENCES = 160

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from dialoflow.hardware import keep_freed_memory
 from dialoflow.replies.batched import history_room, reply_setting
+from dialoflow.runtime.hardware import keep_freed_memory
 from tokenization_dialoflow import DialoFlowTokenizer, Message
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from transformers import set_seed
 
-from dialoflow.data.files import Source, refuse_to_replace
+from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions, report_left_out
-from dialoflow.launch import processes
-from dialoflow.pretrained import load_for_replies, weights_digest
+from dialoflow.models.loading import load_for_replies, weights_digest
 from dialoflow.replies.batched import generate_replies
-from dialoflow.results import Row, stream_results
+from dialoflow.runtime.processes import processes
+from dialoflow.runtime.resumable_output import Row, stream_results
 from products_dialoflow import engines
 
 CHUNK_DIALOGUES = 512
@@ -43,7 +43,6 @@ def write_replies(
     dtype: str,
     device: str | None,
 ) -> None:
-    refuse_to_replace(source, output)
     generation = PRESETS.get(preset or "", {}) | generation
     model, tokenizer = load_for_replies(model_name, dtype, device or (None if dtype == "int8" else processes().device))
     rows = reply_contexts(read_dialogues(source, options))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dialoflow.metrics.evaluation import LONGEST_HISTORY_GROUP
+from dialoflow.evaluation.reply_files import LONGEST_HISTORY_GROUP
 from dialoflow.reports.trajectory import save_figure
 
 

@@ -10,10 +10,10 @@ import numpy
 import torch
 from jinja2 import Environment
 
-from dialoflow.outputs import write_whole
-from dialoflow.results import Row
+from dialoflow.runtime.files import write_whole
+from dialoflow.runtime.resumable_output import Row
+from dialoflow.runtime.tables import with_interval
 from dialoflow.scoring.flow import FlowScorer
-from dialoflow.tables import with_interval
 
 WORST_TURNS = 12
 _TURNS_BEFORE, _TURNS_AFTER = 4, 1

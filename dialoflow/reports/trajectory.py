@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy
 
+from dialoflow.analysis.statistics import Array
 from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
-from dialoflow.outputs import write_whole
+from dialoflow.runtime.files import write_whole
 from dialoflow.scoring.flow import Reading
-from dialoflow.scoring.statistics import Array
 
 USER_COLOUR, BOT_COLOUR = "#0072b2", "#d55e00"
 _LISTED_TURNS = 40

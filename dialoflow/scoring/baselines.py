@@ -15,11 +15,11 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dialoflow import __version__
-from dialoflow.data.collator import CUT_TOKENS, dialogpt_ids, pad_inputs
 from dialoflow.data.records import utterances_of
-from dialoflow.hardware import best_device, resolve_dtype
-from dialoflow.precision import narrow_head, narrow_products
-from dialoflow.pretrained import weights_digest
+from dialoflow.models.inputs import CUT_TOKENS, dialogpt_ids, pad_inputs
+from dialoflow.models.loading import weights_digest
+from dialoflow.runtime.hardware import best_device, resolve_dtype
+from dialoflow.runtime.precision import narrow_head, narrow_products
 from dialoflow.scoring.flow import refuse_assumed_roles
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE, DialoFlowTokenizer
 

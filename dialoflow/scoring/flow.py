@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from dialoflow import __version__
-from dialoflow.data.batches import chunks
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import file_of, utterances_of
-from dialoflow.hardware import best_device, resolve_dtype
-from dialoflow.precision import narrow_products
-from dialoflow.pretrained import weights_digest
+from dialoflow.models.loading import weights_digest
+from dialoflow.runtime.chunks import chunks
+from dialoflow.runtime.hardware import best_device, resolve_dtype
+from dialoflow.runtime.precision import narrow_products
 from dialoflow.scoring.protocols import AUTHORS_FIRST_SCORED, PROTOCOLS, authors_cut, authors_lines, flow_score
 from dialoflow.scoring.windows import Window, by_token_budget, cover, default_token_budget, window_inputs
 from modeling_dialoflow import DialoFlowForConversation
@@ -102,7 +102,7 @@ class FlowScorer:
         allow_unvalidated: bool = False,
         device: str | torch.device | None = None,
         batch_tokens: int | None = None,
-    ) -> "FlowScorer":
+    ) -> FlowScorer:
         model = DialoFlowForConversation.from_pretrained(path, dtype=torch.float32).to(device or best_device())
         scorer = cls(model, DialoFlowTokenizer.from_pretrained(path), protocol, dtype, allow_unvalidated, batch_tokens)
         narrow_products(model, scorer.dtype)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy
 
-from dialoflow.data.batches import chunks
+from dialoflow.analysis.answers import METRICS, agreement, direction
+from dialoflow.analysis.calibration import MIN_RATED, Calibration, cross_validate, features
 from dialoflow.data.files import Source, expand, json_lines
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions, report_left_out
-from dialoflow.launch import processes
-from dialoflow.results import Row, stream_results
+from dialoflow.data.ratings import USUAL_RATINGS, length_baselines, number_in, rating_of, system_of
+from dialoflow.runtime.chunks import chunks
+from dialoflow.runtime.processes import processes
+from dialoflow.runtime.resumable_output import Row, stream_results
 from dialoflow.scoring.baselines import LanguageModelScorer
-from dialoflow.scoring.calibration import MIN_RATED, Calibration, cross_validate, features
-from dialoflow.scoring.decisions import METRICS, agreement, direction
 from dialoflow.scoring.flow import CHUNK_DIALOGUES, FlowScorer
-from dialoflow.scoring.ratings import USUAL_RATINGS, length_baselines, number_in, rating_of, system_of
 
 _BASELINES = {"turn_count": 1, "reply_length": 1}
 

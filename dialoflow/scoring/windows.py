@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from dialoflow.data.collator import cut_utterances, pad_inputs
+from dialoflow.models.inputs import cut_utterances, pad_inputs
 from tokenization_dialoflow import DialoFlowTokenizer
 
 Item = TypeVar("Item")
@@ -39,7 +39,7 @@ def cover(
     return windows
 
 
-def by_token_budget(items: Sequence[Item], size: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+def by_token_budget[Item](items: Sequence[Item], size: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
     """Batches in order, each of at most `budget` tokens or of one item."""
     batch: list[Item] = []
     used = 0

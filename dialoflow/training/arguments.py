@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from transformers import TrainingArguments
 
-from dialoflow.data.swaps import SWAP_RATE
-from dialoflow.hardware import best_device, has_fast_bf16, warn_of_emulated_bf16
+from dialoflow.runtime.hardware import best_device, has_fast_bf16, warn_of_emulated_bf16
+from dialoflow.training.swaps import SWAP_RATE
 
 
 @dataclass

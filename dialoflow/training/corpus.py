@@ -11,10 +11,10 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from dialoflow.data.batches import chunks
 from dialoflow.data.files import expand
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions, report_left_out
+from dialoflow.runtime.chunks import chunks
 from dialoflow.training.recipe import DataSettings
 
 logger = logging.getLogger("dialoflow")

@@ -7,8 +7,8 @@ from typing import Any
 from transformers import Trainer
 from transformers.trainer_utils import rotate_checkpoints
 
-from dialoflow.data.batches import DialogueBatches, is_stream
 from dialoflow.training.arguments import data_seed
+from dialoflow.training.batches import DialogueBatches, is_stream
 from dialoflow.training.checkpoints import WHOLE_MARK
 
 

@@ -15,8 +15,8 @@ from transformers.trainer_utils import IntervalStrategy
 
 from configuration_dialoflow import DialoFlowConfig
 from dialoflow.data.options import report_left_out
-from dialoflow.launch import refuse_unrelated_copies
-from dialoflow.outputs import write_whole
+from dialoflow.runtime.files import write_whole
+from dialoflow.runtime.processes import refuse_unrelated_copies
 from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
 from dialoflow.training.checkpoints import all_checkpoints, last_whole_checkpoint, remove_checkpoint
 from dialoflow.training.corpus import ShuffledStream, data_digest, load_corpus

@@ -14,15 +14,15 @@ from transformers import TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput
 
 from configuration_dialoflow import LOSS_NAMES, DialoFlowConfig
-from dialoflow.data.batches import rows_in_order
-from dialoflow.data.collator import DialoFlowCollator
 from dialoflow.data.options import report_left_out
-from dialoflow.hardware import keep_freed_memory
 from dialoflow.hub.cards import trained_card
-from dialoflow.launch import refuse_unrelated_copies
+from dialoflow.runtime.hardware import keep_freed_memory
+from dialoflow.runtime.processes import refuse_unrelated_copies
 from dialoflow.training.arguments import DialoFlowTrainingArguments
+from dialoflow.training.batches import rows_in_order
 from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.checks import EvaluationTotals, loss_metrics, stack_losses
+from dialoflow.training.collator import DialoFlowCollator
 from dialoflow.training.resumable import ResumableTrainer
 from modeling_dialoflow import NEW_LAYERS
 from tokenization_dialoflow import to_utterances
@@ -126,8 +126,7 @@ class DialoFlowTrainer(ResumableTrainer):
         dialogues = tokenizer.encode_dialogues(to_utterances(row.get("messages", [])) for row in rows)
         words = torch.tensor([word for dialogue in dialogues for text in dialogue for word in text], dtype=torch.long)
         counts = words.bincount(minlength=self.model.config.vocab_size) + 0.1
-        self.model.bow_head.bias.copy_((counts / counts.sum()).log())
-        self.model.config.fresh_heads = False
+        self.model.set_word_prior(counts)
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
@@ -157,7 +156,7 @@ class DialoFlowTrainer(ResumableTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        output = model(**inputs, loss_counts=num_items_in_batch)
+        output = model(**inputs, loss_counts=num_items_in_batch, skip_logits=True)
         self._interval_losses += stack_losses(output)
         # Each rank holds its part of the whole batch's mean, and the gradients will be averaged over the ranks.
         loss = output.loss * (1 if num_items_in_batch is None else self.args.world_size)
@@ -200,7 +199,7 @@ class DialoFlowTrainer(ResumableTrainer):
         for batch in dataloader:
             counts = self.model.count_targets(**batch).to(self.args.device)
             with self.accelerator.autocast():
-                output = self.model(**self._prepare_inputs(batch))
+                output = self.model(**self._prepare_inputs(batch), skip_logits=True)
             totals.add(output, counts)
             dialogues += len(batch["input_ids"]) * (counts[0] > 0)
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)

@@ -4,7 +4,7 @@ import datasets
 import evaluate
 
 import dialoflow
-import dialoflow.scoring.decisions
+import dialoflow.analysis.answers
 
 _INPUTS = """
 Args:
@@ -33,7 +33,7 @@ class FlowScore(evaluate.Metric):
 
     def _compute(self, dialogues: list, model_id: str, **options: object) -> dict:
         results = dialoflow.FlowScorer.from_pretrained(model_id, **options).score(dialogues)
-        summary = dialoflow.scoring.decisions.summarise(results)
+        summary = dialoflow.analysis.answers.summarise(results)
         mean = summary["systems"][0]["flow_score"]
         return {
             "flow_score": mean["value"],

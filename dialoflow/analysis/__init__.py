@@ -1,0 +1,1 @@
+"""From results to answers: compare, correlate and calibrate. Nothing here imports torch."""

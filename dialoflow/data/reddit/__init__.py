@@ -1,0 +1,1 @@
+"""Pushshift comment dumps to dialogues."""

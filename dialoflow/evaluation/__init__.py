@@ -1,0 +1,1 @@
+"""Reply metrics, the study sheet and the paper's experiments."""

@@ -1,1 +1,0 @@
-"""The paper's comparison of DialoFlow with a flat model, and its ablations."""

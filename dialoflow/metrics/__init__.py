@@ -1,1 +1,0 @@
-"""Metrics of replies against references."""

@@ -1,0 +1,1 @@
+"""Loading checkpoints, and the Flow head on other backbones."""

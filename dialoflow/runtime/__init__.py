@@ -1,0 +1,1 @@
+"""Devices, precision, processes and safe output files. Nothing here knows of dialogues."""

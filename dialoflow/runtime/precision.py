@@ -1,0 +1,48 @@
+"""Cast fp32 models to 16 bits for inference, without losing their predictions to rounding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from dialoflow.runtime.hardware import keep_freed_memory
+
+
+def narrow_products(model: Any, dtype: torch.dtype) -> None:
+    """Cast the weights of the backbone's matrix products alone. Under autocast, all that adds up stays in fp32."""
+    if model.device.type == "cpu":
+        keep_freed_memory()
+    for module in model.base_model.modules():
+        if isinstance(module, Conv1D):
+            module.to(dtype)
+
+
+def narrow_for_replies(model: Any, dtype: torch.dtype) -> Any:
+    """Cast all weights of a DialoFlow model, and give it back. The contexts' statistics and the logits stay in fp32."""
+    narrow_head(model, dtype)
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+    return model
+
+
+@torch.no_grad()
+def narrow_head(model: Any, dtype: torch.dtype) -> None:
+    """Cast the token head, less its mean row, whose share of the logits is added back in fp32.
+
+    GPT-2's logits lie near -100, where bf16 has steps of 0.5. The mean row holds that offset. It must leave before
+    the cast: GPT-2's largest states multiply a weight's rounding error by 200.
+    """
+    head = model.get_output_embeddings()
+    if dtype == torch.float32 or not isinstance(head, nn.Linear):
+        return
+    mean_row = head.weight.mean(0)
+    head.weight = nn.Parameter((head.weight - mean_row).to(dtype), head.weight.requires_grad)
+    model.config.tie_word_embeddings = False
+    head.register_buffer("mean_row", mean_row, persistent=False)
+    head.register_forward_hook(_add_offset)
+
+
+def _add_offset(head: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+    # A softmax ignores it, but a repetition penalty and a cap on the logits do not.
+    return logits.float().add_((inputs[0].float() * head.mean_row).sum(-1, keepdim=True))
