@@ -1,0 +1,93 @@
+"""The keys and values of one call of `generate`."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import Cache
+from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
+
+try:
+    from .packing_dialoflow import PackedAttention, PackedDialogues  # type: ignore
+except ImportError:
+    from packing_dialoflow import PackedAttention, PackedDialogues
+
+# Dropping rows copies the rest, so it waits until this share of them is finished.
+_FINISHED_SHARE = 0.25
+
+
+class SharedPromptCache(Cache):
+    """Keys and values that are preallocated, and copied only when finished prompts leave.
+
+    The beams or samples of a prompt share one row: the prompt, then one slot a copy for each step. A mask says which
+    slots are a copy's ancestors, so reordering beams reorders that mask alone.
+
+    Attributes:
+        prompts: The prompts that still have a row.
+    """
+
+    def __init__(self, copies: int, max_new_tokens: int) -> None:
+        super().__init__(layers=[])
+        self.copies = copies
+        self.max_new_tokens = max_new_tokens
+        self.steps = 0
+        self._prompt_length = 0
+        self._buffers: list[Tensor] = []
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return self._prompt_length + self.steps
+
+    def start(self, prompts: PackedDialogues) -> None:
+        self._present = prompts.present
+        self._prompt_attention = PackedAttention(prompts.lengths)
+        rows, self._prompt_length = prompts.present.shape
+        slots = self._prompt_length + self.max_new_tokens * self.copies
+        self._visible = prompts.present.new_zeros(rows, 1, self.copies, slots)
+        self._visible[..., : self._prompt_length] = prompts.present[:, None, None]
+        self._own_slot = torch.eye(self.copies, dtype=torch.bool, device=prompts.ids.device)
+        self.prompts = torch.arange(rows, device=prompts.ids.device)
+        last = prompts.last_tokens[:, None].expand(-1, self.copies)
+        self._last_positions, self._segments = prompts.positions[last], prompts.segments[last]
+
+    def attend_prompt(self, layer: GPT2Attention, states: Tensor) -> Tensor:
+        buffer = states.new_empty(2, len(self._present), layer.num_heads, self._visible.shape[-1], layer.head_dim)
+        prompt = buffer[:, :, :, : self._prompt_length].permute(1, 3, 0, 2, 4)
+        present = self._present.to(states.device)
+        prompt[present] = states[:, 1:]
+        prompt[~present] = 0
+        self._buffers.append(buffer)
+        return self._prompt_attention(layer, states)
+
+    def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Open the slots of the next step. Gives the tokens, positions and segments of the rows that go on."""
+        self.steps += 1
+        self._end = self._prompt_length + self.steps * self.copies
+        self._visible[..., self._end - self.copies : self._end] = self._own_slot
+        self._mask = torch.where(self._visible[..., : self._end], 0.0, -torch.inf).to(self._buffers[0].dtype)
+        return self._of_kept(tokens).flatten(), self._last_positions.flatten() + self.steps, self._segments.flatten()
+
+    def attend_step(self, layer: GPT2Attention, states: Tensor) -> Tensor:
+        parts = states.view(-1, self.copies, *states.shape[1:]).permute(2, 0, 3, 1, 4)
+        buffer = self._buffers[layer.layer_idx][:, :, :, : self._end]
+        buffer[:, :, :, -self.copies :] = parts[1:]
+        mixed = functional.scaled_dot_product_attention(
+            parts[0], buffer[0], buffer[1], attn_mask=self._mask.to(states.device), scale=layer.scaling
+        )
+        return mixed.transpose(1, 2).flatten(0, 1)
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        sources = self._of_kept(beam_idx) % self.copies
+        self._visible = self._visible.take_along_dim(sources[:, None, :, None].long(), dim=2)
+
+    def drop_finished(self, finished: Tensor) -> None:
+        """Spend no more work on the prompts that `finished` marks, whose tokens the loop ignores from now on."""
+        if not finished.is_cpu:  # An accelerator would wait for the count, and gains little from fewer rows.
+            return
+        kept = (~finished[self.prompts]).nonzero().squeeze(1)
+        if 0 < len(kept) <= (1 - _FINISHED_SHARE) * len(self.prompts):
+            self.prompts, self._visible = self.prompts[kept], self._visible[kept]
+            self._last_positions, self._segments = self._last_positions[kept], self._segments[kept]
+            for layer, buffer in enumerate(self._buffers):
+                self._buffers[layer] = buffer.index_select(1, kept.to(buffer.device))
+
+    def _of_kept(self, values: Tensor) -> Tensor:
+        return values.reshape(-1, self.copies)[self.prompts]

@@ -1,0 +1,130 @@
+"""The configuration of a DialoFlow model."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from transformers import GPT2Config
+
+LOSS_NAMES = ("generation", "flow", "influence", "grounding", "ranking")
+
+# Loss weights, in the order of LOSS_NAMES.
+OBJECTIVES = {
+    "contrastive": (1.0, 0.2, 0.05, 0.15, 0.25),
+    "paper": (1.0, 1.0, 1.0, 0.0, 0.0),
+    "flat": (1.0, 0.0, 0.0, 0.0, 0.0),
+}
+
+_REMOTE_MODULES = (
+    *("cache", "configuration", "generation", "layers", "loops", "losses"),
+    *("modeling", "outputs", "packing", "products", "tokenization"),
+)
+_AUTO_MAP = {
+    "AutoConfig": "configuration_dialoflow.DialoFlowConfig",
+    "AutoModel": "modeling_dialoflow.DialoFlowForConversation",
+    "AutoModelForCausalLM": "modeling_dialoflow.DialoFlowForConversation",
+}
+
+
+class DialoFlowConfig(GPT2Config):
+    """A `GPT2Config` with DialoFlow's markers, Flow module and objective.
+
+    Args:
+        context_token_id, speaker1_token_id, speaker2_token_id: The markers; the vocabulary's last three by default.
+        reserved_token_ids: Other control tokens, which a reply may not hold either.
+        n_flow_layer, n_flow_positions: The Flow module's blocks, and the most utterances that it reads.
+        objective: `"contrastive"`, `"paper"`, or `"flat"` (generation alone, without the predicted influence).
+        generation_weight, flow_weight, influence_weight, grounding_weight, ranking_weight:
+            Each replaces the objective's weight of that loss.
+        ranking_threshold: The similarity that the ranking loss puts real utterances above, and swapped ones below.
+        ranking_temperature: The gap in similarity that the ranking loss counts as one logit.
+        standardize_contexts: Standardise each dimension of the contexts by running statistics, and fix their length.
+        generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
+        fresh_heads: True until a trainer has given the bag-of-words head the word frequencies of its data.
+        flow_checks: The swap test and effective rank of these weights. Training clears it; evaluation sets it.
+    """
+
+    model_type = "dialoflow"
+    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]
+
+    vocab_size: int = 50260
+    activation_function: str = "gelu_pytorch_tanh"
+    context_token_id: int | None = None
+    speaker1_token_id: int | None = None
+    speaker2_token_id: int | None = None
+    reserved_token_ids: list[int] | None = None
+    n_flow_layer: int = 1
+    n_flow_positions: int | None = None
+    objective: str = "contrastive"
+    generation_weight: float | None = None
+    flow_weight: float | None = None
+    influence_weight: float | None = None
+    grounding_weight: float | None = None
+    ranking_weight: float | None = None
+    ranking_threshold: float = 0.2
+    ranking_temperature: float = 0.05
+    standardize_contexts: bool | None = None
+    generator_input_scale: float | None = None
+    bow_input_scale: float | None = None
+    fresh_heads: bool = False
+    flow_checks: dict[str, Any] | None = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        contrastive = self.objective == "contrastive"
+        defaults = {
+            "context_token_id": self.vocab_size - 3,
+            "speaker1_token_id": self.vocab_size - 2,
+            "speaker2_token_id": self.vocab_size - 1,
+            # An utterance takes at least four tokens, so this never binds before the window does.
+            "n_flow_positions": self.n_positions // 4 + 1,
+            "standardize_contexts": contrastive,
+            "generator_input_scale": 0.03 if contrastive else 1.0,
+            "bow_input_scale": 0.3 if contrastive else 1.0,
+        }
+        for name, value in defaults.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+        if min(self.loss_weights.values()) < 0:
+            raise ValueError(f"Loss weights cannot be negative: {self.loss_weights}.")
+        super().__post_init__(**kwargs)
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        """The weight of each loss in the total."""
+        if self.objective not in OBJECTIVES:
+            raise ValueError(f"Unknown objective {self.objective!r}. Choose from {', '.join(OBJECTIVES)}.")
+        chosen = (getattr(self, f"{name}_weight") for name in LOSS_NAMES)
+        return {
+            name: preset if weight is None else weight
+            for name, weight, preset in zip(LOSS_NAMES, chosen, OBJECTIVES[self.objective], strict=True)
+        }
+
+    @property
+    def control_token_ids(self) -> list[int]:
+        """The tokens that never stand in a reply."""
+        markers = (self.context_token_id, self.speaker1_token_id, self.speaker2_token_id)
+        return [token for token in markers if token is not None] + (self.reserved_token_ids or [])
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        found = config_dict.get("model_type", cls.model_type)
+        if found != cls.model_type:
+            raise ValueError(
+                f"This is a {found!r} checkpoint: it has no Flow module, heads or markers. Start from a GPT-2 with "
+                "DialoFlowForConversation.from_gpt2(...) and DialoFlowTokenizer.from_gpt2(...), then train it."
+            )
+        return super().from_dict(config_dict, **kwargs)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
+        """Save the configuration with the code that `trust_remote_code=True` loads."""
+        self.auto_map = dict(_AUTO_MAP)
+        # `transformers serve` looks a named architecture up in transformers; without one it takes the Auto class.
+        self.architectures = None
+        folder = Path(save_directory)
+        folder.mkdir(parents=True, exist_ok=True)
+        for module in _REMOTE_MODULES:
+            source = Path(__file__).with_name(f"{module}_dialoflow.py")
+            if source.exists() and source.parent.resolve() != folder.resolve():
+                shutil.copyfile(source, folder / source.name)
+        super().save_pretrained(save_directory, push_to_hub=push_to_hub, **kwargs)
