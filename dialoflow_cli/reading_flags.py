@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 _READING = ("bot_role", "messages_column", "id_column", "speaker_column", "text_column", "split")
-_READING_SWITCHES = ("skip_bad_records", "keep_spacing")
+_READING_SWITCHES = ("dataset_config_name", "dataset_revision", "skip_bad_records", "keep_spacing")
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,8 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     for name in ("id", "speaker", "text"):
         group.add_argument(f"--{name}-column", help=f"the column or message key of the {name}")
     group.add_argument("--split", default="train", help="of a Hub data set")
+    group.add_argument("--dataset-config-name", help="the subset of a Hub data set")
+    group.add_argument("--dataset-revision", help="the commit, tag or branch of a Hub data set")
     group.add_argument("--skip-bad-records", action="store_true", help="count bad records instead of stopping")
     group.add_argument("--keep-spacing", action="store_true", help="leave DailyDialog pre-tokenised")
 

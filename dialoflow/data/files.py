@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from dialoflow.data.columns import is_message, name_columns
+from dialoflow.data.hub import hub_records
 from dialoflow.data.options import DialogueError, ReadOptions
 from dialoflow.data.text_formats import END_OF_TURN, text_records
 
@@ -76,17 +77,6 @@ def expand(source: Source, options: ReadOptions) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def refuse_to_replace(source: Source, *outputs: str | None) -> None:
-    """Stop before an output would take the place of an input, or of another output."""
-    inputs = {os.path.realpath(path) for path in expand(source, ReadOptions())}
-    targets = [os.path.realpath(output) for output in outputs if output]
-    for output, target in zip(filter(None, outputs), targets, strict=True):
-        if target in inputs:
-            raise ValueError(f"{output} is one of the inputs. Write somewhere else.")
-        if targets.count(target) > 1:
-            raise ValueError(f"{output} is named for two outputs. Give each its own file.")
-
-
 def open_bytes(path: str) -> IO[bytes]:
     """A file's bytes, decompressed as its name says."""
     return _COMPRESSIONS.get(Path(path).suffix.lower(), open)(path, "rb")
@@ -99,10 +89,7 @@ def read_records(path: str, options: ReadOptions) -> Iterator[tuple[str, Any]]:
     """(where, record) for each record of a file or Hub data set. A record that cannot be parsed is its error."""
     try:
         if not os.path.exists(path):
-            import datasets
-
-            rows = datasets.load_dataset(path, split=options.split, streaming=True)
-            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+            yield from hub_records(path, options)
         elif _format(path) == ".parquet":
             yield from _parquet_records(path)
         elif _format(path) == ".zip":

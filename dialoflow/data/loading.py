@@ -75,7 +75,7 @@ def load_dialogues(
 ) -> datasets.Dataset | datasets.IterableDataset:
     """Read files, folders, globs or a Hub data set. `options` are the fields of `ReadOptions`.
 
-    The result has `id`, `messages` (non-empty, alternating `user` and `assistant` turns) and the other columns.
+    The result has `id`, `messages` (alternating `user` and `assistant` turns) and the other columns.
     """
     import datasets
     import pyarrow

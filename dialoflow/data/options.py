@@ -20,7 +20,7 @@ class ReadOptions:
         bot_role: The bot's speaker name. All other speakers are then the user.
         messages_column: The column that holds a whole dialogue.
         id_column, speaker_column, text_column: The columns or message keys of those.
-        split: The split of a Hub data set.
+        split, dataset_config_name, dataset_revision: The split, subset and commit or tag of a Hub data set.
         skip_bad_records: Count a bad record and go on, instead of stopping.
         keep_spacing: Leave DailyDialog's text pre-tokenised.
         left_out: Counts of everything that was read and is in no dialogue.
@@ -34,6 +34,8 @@ class ReadOptions:
     split: str = "train"
     skip_bad_records: bool = False
     keep_spacing: bool = False
+    dataset_config_name: str | None = None
+    dataset_revision: str | None = None
     left_out: Counter[str] = field(default_factory=Counter)
 
     def reject(self, where: str, cause: object) -> None:

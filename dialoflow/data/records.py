@@ -8,20 +8,35 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import groupby
 from statistics import fmean
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from dialoflow.data.columns import name_columns
+from dialoflow.data.content import read_content
 from dialoflow.data.options import DialogueError, ReadOptions
 from dialoflow.data.roles import assign_roles
 from dialoflow.data.spacing import as_typed, undo_spacing
 from dialoflow.data.text_formats import END_OF_TURN, END_OF_UTTERANCE, parse_transcript
-from tokenization_dialoflow import ROLES, Message, message_text, to_utterances
+from dialoflow.data.turns import ROLES, Turn, to_turns, without_empty_replies
 
 Records = Iterator[tuple[str, Any]]
 
 WITHOUT_THE_BOT = "dialogues of several speakers, none of them --bot-role"
 _DSTC9_RATING = "human (overall)"
 _HISTORY_COLUMNS = ("context", "history", "dialogue")
+
+
+class Dialogue(TypedDict):
+    """A row of a log. It also has the other columns of its record."""
+
+    id: str
+    messages: list[Turn]
+    source: str
+    source_file: NotRequired[str]  # The file's name, where the record has a `source` of its own.
+    started_at: NotRequired[str]  # ISO 8601
+    roles_assumed: NotRequired[str]  # The speakers, where the log does not say which is the bot.
+    raw_turns: NotRequired[list[str]]  # As written, for the authors' protocol.
+    turn_references: NotRequired[list[list[str]]]
+    context_only_turns: NotRequired[list[int]]
 
 
 def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]:
@@ -40,6 +55,9 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
     dialogue, response = record[column], row.get("response") if column in _HISTORY_COLUMNS else None
     speakers: list[str] | None = None
     raw_turns = None
+    extras: dict[int, str] = {}
+    if response is None and "response" in row and column in _HISTORY_COLUMNS[:2] and isinstance(dialogue, list):
+        response = ""
     pre_tokenised = isinstance(dialogue, str) and END_OF_UTTERANCE in dialogue
     if pre_tokenised:
         texts = dialogue.strip().removesuffix(END_OF_UTTERANCE).split(END_OF_UTTERANCE)
@@ -48,13 +66,14 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
     elif isinstance(dialogue, str):
         raw_turns = dialogue.removesuffix("\n").split("\n") + ([response] if isinstance(response, str) else [])
         messages = parse_transcript(raw_turns, options.bot_role)
-        speakers, texts, response = [speaker for speaker, _ in messages], [text for _, text in messages], None
+        speakers, texts = [speaker for speaker, _ in messages], [text for _, text in messages]
+        response = None if response is None or str(response).strip() else ""
     elif not isinstance(dialogue, list):
         raise ValueError(f"{column!r} is {dialogue!r:.40}, not a list of messages or a transcript")
     elif all(isinstance(turn, str) for turn in dialogue):
         texts = list(dialogue)
     else:
-        speakers, texts = _read_messages(dialogue, options)
+        speakers, texts = _read_messages(dialogue, options, extras)
         pre_tokenised = "act" in dialogue[0] and "emotion" in dialogue[0]  # DailyDialog as JSON
         if "responses" in dialogue[0]:
             row["turn_references"] = [turn.get("responses") or [] for turn in dialogue]
@@ -77,8 +96,12 @@ def to_row(record: Any, default_id: str, options: ReadOptions) -> dict[str, Any]
             roles = [ROLES[(len(texts) - 1 - turn) % 2] for turn in range(len(texts))]
         texts, roles = [*texts, response], [*roles, "user" if roles[-1:] == ["assistant"] else "assistant"]
     "".join(texts).encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
-    spoken = [{"role": role, "content": as_typed(text)} for role, text in zip(roles, texts, strict=True)]
-    utterances = to_utterances(spoken, options.left_out)
+    spoken: list[dict[str, Any]] = [
+        {"role": role, "content": as_typed(text)} for role, text in zip(roles, texts, strict=True)
+    ]
+    for index, extra in extras.items():
+        spoken[index]["content"] = [spoken[index]["content"], {"type": extra}]
+    utterances = to_turns(spoken, options.left_out)
     raw_turns = raw_turns or [text for role, text in zip(roles, texts, strict=True) if role in ROLES]
     if not pre_tokenised and raw_turns != [message["content"] for message in utterances]:
         row["raw_turns"] = raw_turns
@@ -99,21 +122,28 @@ def file_of(row: Mapping[str, Any]) -> Any:
     return row.get("source_file") or row.get("source")
 
 
-def utterances_of(dialogues: Iterable[Any], left_out: Counter[str], first_number: int = 1) -> list[list[Message]]:
-    """The utterances of dialogues that are given as lists, or as rows with `messages`."""
+def utterances_of(dialogues: Iterable[Any], left_out: Counter[str], first_number: int = 1) -> list[list[Turn]]:
+    """`turns_of`, without the empty replies, which a model cannot read."""
+    return [without_empty_replies(turns, left_out) for turns in turns_of(dialogues, left_out, first_number)]
+
+
+def turns_of(dialogues: Iterable[Any], left_out: Counter[str], first_number: int = 1) -> list[list[Turn]]:
+    """The turns of dialogues that are given as lists, or as rows with `messages`."""
     if isinstance(dialogues, str | Mapping):
         raise ValueError(f"Pass a list of dialogues, not a {type(dialogues).__name__}.")
     found = []
     for number, dialogue in enumerate(dialogues, first_number):
         try:
             is_row = isinstance(dialogue, Mapping) and "messages" in dialogue
-            found.append(to_utterances(dialogue["messages"] if is_row else dialogue, left_out))
+            found.append(to_turns(dialogue["messages"] if is_row else dialogue, left_out))
         except ValueError as error:
             raise DialogueError(f"Dialogue {number}: {error}") from error
     return found
 
 
-def _read_messages(dialogue: list[Any], options: ReadOptions) -> tuple[list[str] | None, list[str]]:
+def _read_messages(
+    dialogue: list[Any], options: ReadOptions, extras: dict[int, str]
+) -> tuple[list[str] | None, list[str]]:
     speakers, texts = [], []
     for number, message in enumerate(dialogue, 1):
         columns = name_columns(message, options) if isinstance(message, dict) else None
@@ -122,11 +152,10 @@ def _read_messages(dialogue: list[Any], options: ReadOptions) -> tuple[list[str]
         speaker, content = message.get(columns.speaker), message.get(columns.text)
         speakers.append("" if speaker is None else str(speaker).strip())
         is_number = isinstance(content, int | float) and not isinstance(content, bool)
-        texts.append(
-            content
-            if isinstance(content, str)
-            else message_text(str(content) if is_number else content, options.left_out)
-        )
+        text, extra = read_content(str(content) if is_number else content, options.left_out)
+        texts.append(text)
+        if extra or message.get("tool_calls") or message.get("function_call"):
+            extras[number - 1] = extra or "tool"
     if not any(speakers) and not options.speaker_column:
         return None, texts
     if not all(speakers):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from dialoflow.data.options import plain_name
-from tokenization_dialoflow import SILENT_ROLES
+from dialoflow.data.turns import SILENT_ROLES
 
 USER_NAMES = frozenset({"user", "human", "customer", "client", "prompter"})
 BOT_NAMES = frozenset({"assistant", "gpt", "chatgpt", "bot", "chatbot", "ai", "model"})

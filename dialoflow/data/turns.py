@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+from dialoflow.data.content import Extra, joined, read_content, trimmed, without_reasoning
+from dialoflow.data.content import is_blank as is_blank
+
 ROLES = ("user", "assistant")
 SILENT_ROLES = ("system", "developer", "tool", "function")
-_VISIBLE = re.compile(r"[^\s\x00-\x1f\x7f\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\u2800\u3164\ufe0f\ufeff]")
+_CALL_KEYS = ("tool_calls", "function_call")
 
 
 class Turn(TypedDict):
@@ -17,19 +19,20 @@ class Turn(TypedDict):
     content: str
 
 
-def is_blank(text: str) -> bool:
-    """Whether a reader would see nothing."""
-    return _VISIBLE.search(text) is None
-
-
-def _text_and_other_parts(content: Any) -> tuple[str, int]:
-    if content is None or isinstance(content, str):
-        return content or "", 0
-    if not isinstance(content, list | tuple):
-        raise ValueError(f"a message's content must be text, not {type(content).__name__}")
-    parts = [part.get("text") if isinstance(part, Mapping) else part for part in content]
-    texts = [part for part in parts if isinstance(part, str)]
-    return " ".join(texts), len(parts) - len(texts)
+def _read_message(message: Any, index: int, left_out: Counter[str]) -> tuple[str, str, Extra]:
+    if isinstance(message, str):
+        return ROLES[index % 2], message, None
+    is_message = (type(message) is dict or isinstance(message, Mapping)) and "role" in message
+    if not is_message or ("content" not in message and not any(key in message for key in (*_CALL_KEYS, "refusal"))):
+        raise ValueError(f"message {index + 1} is neither a string nor has `role` and `content`")
+    text, extra = read_content(message.get("content"), left_out)
+    if len(message) > 2:
+        if any(message.get(key) for key in _CALL_KEYS):
+            left_out["tool calls and results"] += 1
+            extra = "tool"
+        if isinstance(message.get("refusal"), str) and is_blank(text):
+            text = message["refusal"]
+    return message["role"], text, extra
 
 
 def to_turns(dialogue: Iterable[Any], left_out: Counter[str] | None = None) -> list[Turn]:
@@ -41,31 +44,42 @@ def to_turns(dialogue: Iterable[Any], left_out: Counter[str] | None = None) -> l
         raise ValueError(f"a dialogue is a list of messages or of strings, not a {type(dialogue).__name__}")
     left_out = Counter() if left_out is None else left_out
     turns: list[tuple[str, list[str]]] = []
+    showed_media = False
     for index, message in enumerate(dialogue):
-        if isinstance(message, str):
-            message = {"role": ROLES[index % 2], "content": message}
-        if not isinstance(message, Mapping) or "role" not in message or not {"content", "tool_calls"} & message.keys():
-            raise ValueError(f"message {index + 1} is neither a string nor has `role` and `content`")
-        role, (text, other_parts) = message["role"], _text_and_other_parts(message.get("content"))
-        if other_parts:
-            left_out["content parts that are not text"] += other_parts
-        if role in SILENT_ROLES:
-            left_out["system and tool messages"] += 1
-            if role in ("tool", "function") and turns and not turns[-1][1]:
-                turns.pop()  # The message before a tool's result was its call.
-        elif role not in ROLES:
-            raise ValueError(f"message {index + 1} has the role {role!r}; use 'user' and 'assistant'")
-        elif not is_blank(text):
+        role, text, extra = _read_message(message, index, left_out)
+        if role == "assistant" and "<" in text:
+            text = without_reasoning(text, left_out)
+        if role in ROLES and not is_blank(text):
             if not turns or turns[-1][0] != role:
                 turns.append((role, []))
-            turns[-1][1].append(text.strip())
-        elif message.get("tool_calls") or message.get("function_call"):
+            turns[-1][1].append(trimmed(text))
+            showed_media = False
+            continue
+        if role in SILENT_ROLES:
             left_out["system and tool messages"] += 1
-        elif role == "assistant" and not other_parts and turns and turns[-1][0] == "user":
+        elif role not in ROLES:
+            raise ValueError(f"message {index + 1} has the role {role!r}; use 'user' and 'assistant'")
+        is_media_reply = role == "assistant" and extra == "media"
+        if role in ("tool", "function") or extra == "tool" or is_media_reply:
+            showed_media = showed_media or is_media_reply
+            if turns and not turns[-1][1]:
+                turns.pop()  # The empty message before this was not yet the bot's answer.
+        elif role == "assistant" and turns and turns[-1][0] == "user" and not showed_media:
             turns.append((role, []))
+        elif role in ROLES and not extra:
+            left_out["empty turns"] += 1
+    return [{"role": role, "content": texts[0] if len(texts) == 1 else joined(texts)} for role, texts in turns]
+
+
+def without_empty_replies(turns: Iterable[Turn], left_out: Counter[str]) -> list[Turn]:
+    """The utterances that a model reads. The user's turns around an empty reply become one."""
+    spoken = []
+    for turn in turns:
+        if turn["content"]:
+            spoken.append(turn)
         else:
             left_out["empty turns"] += 1
-    return [{"role": role, "content": " ".join(texts)} for role, texts in turns]
+    return to_turns(spoken)
 
 
 def reply_indices(turns: Sequence[Turn]) -> list[int]:

@@ -6,6 +6,7 @@ import json
 import lzma
 import zipfile
 from compression import zstd
+from types import SimpleNamespace
 
 import datasets
 import pytest
@@ -121,9 +122,8 @@ def test_parquet_folders_globs_and_hub_names(write, tmp_path, monkeypatch):
     data = datasets.Dataset.from_list(as_rows(TWO))
     write("logs/part10.jsonl", TWO[1:]), write("logs/notes.md", "no dialogue")
     data.select([0]).to_parquet(tmp_path / "logs/part2.parquet")
-    monkeypatch.setattr(
-        datasets, "load_dataset", lambda name, split, streaming: {("org/chats", "test"): data}[name, split]
-    )
+    builder = SimpleNamespace(as_streaming_dataset={"test": data}.__getitem__)
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda *_, **__: builder)
     for source in (tmp_path / "logs", f"{tmp_path}/logs/part*", "org/chats"):
         assert read(source, split="test") == [as_messages(d) for d in TWO]
     with pytest.raises(DialogueError, match="no such file"):
