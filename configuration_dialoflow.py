@@ -28,12 +28,11 @@ _AUTO_MAP = {
 }
 
 
-class DialoFlowConfig(GPT2Config):
-    """A `GPT2Config` with DialoFlow's markers, Flow module and objective.
+class FlowConfig(GPT2Config):
+    """The settings of a `FlowHead`. `n_embd`, `n_head`, `n_inner` and the dropouts shape its blocks, as in GPT-2.
 
     Args:
-        context_token_id, speaker1_token_id, speaker2_token_id: The markers; the vocabulary's last three by default.
-        reserved_token_ids: Other control tokens, which a reply may not hold either.
+        state_size: The width of the backbone's states, if they are to be projected to another `n_embd`.
         n_flow_layer, n_flow_positions: The Flow module's blocks, and the most utterances that it reads.
         objective: `"contrastive"`, `"paper"`, or `"flat"` (generation alone, without the predicted influence).
         generation_weight, flow_weight, influence_weight, grounding_weight, ranking_weight:
@@ -41,20 +40,13 @@ class DialoFlowConfig(GPT2Config):
         ranking_threshold: The similarity that the ranking loss puts real utterances above, and swapped ones below.
         ranking_temperature: The gap in similarity that the ranking loss counts as one logit.
         standardize_contexts: Standardise each dimension of the contexts by running statistics, and fix their length.
-        generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
-        fresh_heads: True until a trainer has given the bag-of-words head the word frequencies of its data.
         flow_checks: The swap test and effective rank of these weights. Training clears it; evaluation sets it.
     """
 
-    model_type = "dialoflow"
-    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]
+    model_type = "dialoflow_head"
 
-    vocab_size: int = 50260
     activation_function: str = "gelu_pytorch_tanh"
-    context_token_id: int | None = None
-    speaker1_token_id: int | None = None
-    speaker2_token_id: int | None = None
-    reserved_token_ids: list[int] | None = None
+    state_size: int | None = None
     n_flow_layer: int = 1
     n_flow_positions: int | None = None
     objective: str = "contrastive"
@@ -66,29 +58,19 @@ class DialoFlowConfig(GPT2Config):
     ranking_threshold: float = 0.2
     ranking_temperature: float = 0.05
     standardize_contexts: bool | None = None
-    generator_input_scale: float | None = None
-    bow_input_scale: float | None = None
-    fresh_heads: bool = False
     flow_checks: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        contrastive = self.objective == "contrastive"
-        defaults = {
-            "context_token_id": self.vocab_size - 3,
-            "speaker1_token_id": self.vocab_size - 2,
-            "speaker2_token_id": self.vocab_size - 1,
-            # An utterance takes at least four tokens, so this never binds before the window does.
-            "n_flow_positions": self.n_positions // 4 + 1,
-            "standardize_contexts": contrastive,
-            "generator_input_scale": 0.03 if contrastive else 1.0,
-            "bow_input_scale": 0.3 if contrastive else 1.0,
-        }
-        for name, value in defaults.items():
-            if getattr(self, name) is None:
-                setattr(self, name, value)
+        # An utterance takes at least four tokens, so this many never bind before GPT-2's window does.
+        self._fill(n_flow_positions=self.n_positions // 4 + 1, standardize_contexts=self.objective == "contrastive")
         if min(self.loss_weights.values()) < 0:
             raise ValueError(f"Loss weights cannot be negative: {self.loss_weights}.")
         super().__post_init__(**kwargs)
+
+    def _fill(self, **defaults: float) -> None:
+        for name, value in defaults.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
 
     @property
     def loss_weights(self) -> dict[str, float]:
@@ -100,6 +82,35 @@ class DialoFlowConfig(GPT2Config):
             name: preset if weight is None else weight
             for name, weight, preset in zip(LOSS_NAMES, chosen, OBJECTIVES[self.objective], strict=True)
         }
+
+
+class DialoFlowConfig(FlowConfig):
+    """A `GPT2Config` with the settings of `FlowConfig`, the markers and the vocabulary heads.
+
+    Args:
+        context_token_id, speaker1_token_id, speaker2_token_id: The markers; the vocabulary's last three by default.
+        reserved_token_ids: Other control tokens, which a reply may not hold either.
+        generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
+        fresh_heads: True until the bag-of-words head has been trained, or given the word frequencies of some data.
+    """
+
+    model_type = "dialoflow"
+    keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]
+
+    vocab_size: int = 50260
+    context_token_id: int | None = None
+    speaker1_token_id: int | None = None
+    speaker2_token_id: int | None = None
+    reserved_token_ids: list[int] | None = None
+    generator_input_scale: float | None = None
+    bow_input_scale: float | None = None
+    fresh_heads: bool = False
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        size, contrastive = self.vocab_size, self.objective == "contrastive"
+        self._fill(context_token_id=size - 3, speaker1_token_id=size - 2, speaker2_token_id=size - 1)
+        self._fill(generator_input_scale=0.03 if contrastive else 1.0, bow_input_scale=0.3 if contrastive else 1.0)
+        super().__post_init__(**kwargs)
 
     @property
     def control_token_ids(self) -> list[int]:

@@ -3,7 +3,7 @@
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from configuration_dialoflow import DialoFlowConfig
-from modeling_dialoflow import DialoFlowForConversation
+from modeling_dialoflow import DialoFlowForConversation as DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 AutoConfig.register(DialoFlowConfig.model_type, DialoFlowConfig)
