@@ -1,23 +1,122 @@
-"""Means and correlations with 95% intervals. Resampling has a fixed seed, so the same data gives the same interval."""
+"""Means, rates and correlations with 95% intervals.
 
+These are closed forms, which the tests hold against SciPy's. Importing any part of SciPy would take most of the second
+that `compare` and `correlate` may use.
+"""
+
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from statistics import NormalDist, correlation
+from typing import Any, TypedDict
 
 import numpy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Estimate = dict[str, float | None]  # value, low, high
 
-RESAMPLES = 2000
 MIN_FOR_INTERVAL = 5
-_ITEMS_A_BLOCK = 4_000_000
+_TAIL = 0.025
+_MIN_UNLIKE = 3
 
 
-def resamples(size: int, count: int = RESAMPLES, seed: int = 0) -> Iterator[Array]:
+class Estimate(TypedDict):
+    """A figure and its interval. What the data cannot support is None."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Correlations(TypedDict):
+    pearson: Estimate
+    spearman: Estimate
+
+
+def without_interval(value: float | None = None) -> Estimate:
+    return {"value": value, "low": None, "high": None}
+
+
+def critical_value(tail: float, freedom: float = math.inf) -> float:
+    """What Student's t exceeds with the probability `tail`, by Fisher's series. Good from 4 degrees of freedom on."""
+    z = -NormalDist().inv_cdf(tail)
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return sum(term / freedom**power for power, term in enumerate(terms))
+
+
+def mean_estimate(values: Sequence[float] | Array, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Estimate:
+    """The mean with Student's interval. Values that are all alike show no spread to make an interval of."""
+    if not len(values):
+        return without_interval()
+    mean = float(numpy.mean(values))
+    if len(values) < MIN_FOR_INTERVAL or numpy.ptp(values) == 0:
+        return without_interval(mean)
+    reach = critical_value(_TAIL, len(values) - 1) * math.sqrt(numpy.var(values, ddof=1) / len(values))
+    return {"value": mean, "low": max(mean - reach, bounds[0]), "high": min(mean + reach, bounds[1])}
+
+
+def rate_residuals(hits: Array, sizes: Array) -> Array:
+    """How far each dialogue pulls the rate of all. Dialogues are independent, and the turns within one are not."""
+    return (hits - sizes * hits.sum() / sizes.sum()) / sizes.sum()
+
+
+def variance_of(residuals: Array) -> float:
+    return float(residuals @ residuals) * len(residuals) / (len(residuals) - 1)
+
+
+def rate_estimate(hits: Array, sizes: Array) -> Estimate:
+    """All hits over all sizes. The interval is Wilson's, for as many independent turns as the dialogues are worth."""
+    hits, sizes = hits[sizes > 0], sizes[sizes > 0]
+    if not len(sizes):
+        return without_interval()
+    rate = float(hits.sum() / sizes.sum())
+    if len(sizes) < MIN_FOR_INTERVAL:
+        return without_interval(rate)
+    variance = variance_of(rate_residuals(hits, sizes))
+    worth = min(rate * (1 - rate) / variance, float(sizes.sum())) if variance > 1e-20 else len(sizes)
+    pull = critical_value(_TAIL) ** 2 / worth
+    centre, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+    return {"value": rate, "low": min(max(low, 0.0), rate), "high": max(min(high, 1.0), rate)}
+
+
+def varies(values: Sequence[float]) -> bool:
+    """Whether enough values differ from the commonest. A correlation would otherwise rest on one or two items."""
+    return len(values) - max(Counter(values).values(), default=0) >= _MIN_UNLIKE
+
+
+def _fisher_estimate(value: float, size: int, inflation: float) -> Estimate:
+    reach = critical_value(_TAIL) * math.sqrt(inflation / (size - 3))
+    if abs(value) < 1 - 1e-9:
+        centre = math.atanh(value)
+        return {"value": value, "low": math.tanh(centre - reach), "high": math.tanh(centre + reach)}
+    # A perfect order would get an interval of no width. It gets that of the next best, with two neighbours swapped.
+    inner = math.tanh(math.atanh(1 - 12 / (size**3 - size)) - reach)
+    return {"value": 1.0, "low": inner, "high": 1.0} if value > 0 else {"value": -1.0, "low": -1.0, "high": -inner}
+
+
+def correlations(first: Sequence[float], second: Sequence[float]) -> Correlations:
+    """Pearson's and Spearman's, with Fisher's intervals; the latter's is widened as Bonett and Wright propose."""
+    if len(first) < MIN_FOR_INTERVAL or not (varies(first) and varies(second)):
+        return {"pearson": without_interval(), "spearman": without_interval()}
+    x, y = list(map(float, first)), list(map(float, second))
+    pearson, spearman = correlation(x, y), correlation(x, y, method="ranked")
+    return {
+        "pearson": _fisher_estimate(pearson, len(x), 1),
+        "spearman": _fisher_estimate(spearman, len(x), 1 + spearman**2 / 2),
+    }
+
+
+def resamples(size: int, count: int = 2000, seed: int = 0) -> Iterator[Array]:
     """Blocks of rows of indices, `count` rows in all."""
     generator = numpy.random.default_rng(seed)
-    block = max(1, _ITEMS_A_BLOCK // size)
+    block = max(1, 4_000_000 // size)
     for done in range(0, count, block):
         yield generator.integers(size, size=(min(block, count - done), size))
 
@@ -28,58 +127,3 @@ def estimate(value: float, samples: Array | None) -> Estimate:
         return {"value": None, "low": None, "high": None}
     low, high = numpy.quantile(finite, [0.025, 0.975]).tolist() if len(finite) else (None, None)
     return {"value": float(value), "low": low, "high": high}
-
-
-def resampled_means(values: Sequence[float] | Array, seed: int = 0) -> Array | None:
-    array = numpy.sort(numpy.asarray(values, dtype=float))  # Sorted, so that the order of the input changes nothing.
-    if len(array) < MIN_FOR_INTERVAL:
-        return None
-    means = numpy.concatenate([array[rows].mean(1) for rows in resamples(len(array), seed=seed)])
-    # The plain bootstrap is too narrow on few items. This widens it as Student's t widens the normal interval.
-    freedom = len(array) - 1
-    widening = (len(array) / freedom) ** 0.5 * (1 + 1.21 / freedom + 1.44 / freedom**2 + 1.3 / freedom**3)
-    return array.mean() + (means - array.mean()) * widening
-
-
-def mean_estimate(values: Sequence[float] | Array) -> Estimate:
-    return estimate(float(numpy.mean(values)) if len(values) else numpy.nan, resampled_means(values))
-
-
-def difference_estimate(first: Sequence[float], second: Sequence[float], paired: bool) -> Estimate:
-    """The mean of `second` less the mean of `first`."""
-    if paired:
-        return mean_estimate(numpy.subtract(second, first))
-    first_means, second_means = resampled_means(first, seed=0), resampled_means(second, seed=1)
-    samples = None if first_means is None or second_means is None else second_means - first_means
-    return estimate(float(numpy.mean(second) - numpy.mean(first)), samples)
-
-
-def _pearson(x: Array, y: Array) -> Array:
-    is_constant = (numpy.ptp(x, axis=-1) == 0) | (numpy.ptp(y, axis=-1) == 0)
-    x, y = x - x.mean(-1, keepdims=True), y - y.mean(-1, keepdims=True)
-    scale = numpy.sqrt((x * x).sum(-1) * (y * y).sum(-1))
-    return (x * y).sum(-1) / numpy.where(is_constant, numpy.nan, scale)
-
-
-def _ranks(values: Array, rows: Array) -> Array:
-    """The ranks of `values[rows]` within each row, ties sharing their mean rank. Counting spares a sort a row."""
-    distinct, codes = numpy.unique(values, return_inverse=True)
-    cells = codes[rows] + len(distinct) * numpy.arange(len(rows))[:, None]
-    counts = numpy.bincount(cells.ravel(), minlength=len(distinct) * len(rows)).reshape(len(rows), -1)
-    return (counts.cumsum(1) - (counts - 1) / 2).ravel()[cells]
-
-
-def correlations(first: Sequence[float] | Array, second: Sequence[float] | Array) -> dict[str, Estimate]:
-    """Pearson and Spearman, each undefined for under three items or a constant."""
-    x, y = numpy.asarray(first, dtype=float), numpy.asarray(second, dtype=float)
-    if len(x) < 3:
-        return {name: estimate(numpy.nan, None) for name in ("pearson", "spearman")}
-
-    def both(rows: Array) -> Array:
-        return numpy.stack([_pearson(x[rows], y[rows]), _pearson(_ranks(x, rows), _ranks(y, rows))])
-
-    values = both(numpy.arange(len(x))[None])[:, 0]
-    samples: Any = [None, None]
-    if len(x) >= MIN_FOR_INTERVAL:
-        samples = numpy.concatenate([both(rows) for rows in resamples(len(x))], axis=1)
-    return {"pearson": estimate(values[0], samples[0]), "spearman": estimate(values[1], samples[1])}
