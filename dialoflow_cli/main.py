@@ -1,12 +1,18 @@
 """Parse the command line, run one command, and turn bad input into a message."""
 
 import argparse
+import io
 import logging
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from importlib import import_module
+
+from dialoflow_cli.options import flag
+from dialoflow_cli.paths import command_paths
 
 COMMANDS = (
     "train",
@@ -25,8 +31,7 @@ COMMANDS = (
     "convert",
     "reddit",
 )
-_EXTRAS = {"matplotlib": "plot", "sklearn": "plot", "duckdb": "reddit", "pycocoevalcap": "meteor", "nltk": "paper"}
-_EXTRAS |= {"onnx": "int8", "onnxruntime": "int8"}
+_MEMORY_FLAGS = ("batch_tokens", "batch_size", "memory_limit")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -43,8 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if words is None else words)
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = build_parser()
     args, unknown = parser.parse_known_args(words)
     if args.command == "train":  # Its flags are `TrainingArguments`, which only transformers knows.
@@ -53,27 +57,75 @@ def main(words: Sequence[str] | None = None) -> int:
         args.words = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
+
+
+def _use_utf8() -> None:
+    """Python 3.14 gives a pipe or a file the locale's encoding, which on Windows lacks most characters."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):  # The caller has read from it already.
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _run(args: argparse.Namespace) -> int:
+    from dialoflow.runtime.files import sole_writer
+    from dialoflow.runtime.processes import is_first_process
+    from dialoflow.runtime.tables import printable
 
     logger = logging.getLogger("dialoflow")
     logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    paths = command_paths(args)
+    paths.refuse_clashes()
+    with ExitStack() as stack:
+        as_written = warnings.formatwarning  # Matplotlib's warnings quote the characters that its font lacks.
+        stack.callback(setattr, warnings, "formatwarning", as_written)
+        warnings.formatwarning = lambda *warning: printable(as_written(*warning))  # type: ignore[assignment]
+        for folder in paths.run_folders if is_first_process() else ():
+            stack.enter_context(sole_writer(folder))
+        status = args.run(args) or 0
+    sys.stdout.flush()  # At exit, a full disk would go unexplained.
+    return status
+
+
+def _report(error: Exception, args: argparse.Namespace) -> None:
+    from dialoflow.runtime.failures import explain
+    from dialoflow.runtime.tables import printable
+
+    flags = [flag(name) for name in _MEMORY_FLAGS if name in args] + ["--per_device_train_batch_size"] * (
+        "words" in args
+    )
+    advice = f"Or try another {flags[0]}." if flags else ""
+    if (message := explain(error, advice)) is None:
+        print(printable("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+        message = str(error)
+    print(f"dialoflow {args.command}: error: {printable(message)}", file=sys.stderr)
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try it again at exit, and print that error too."""
     try:
-        return args.run(args) or 0
-    except BrokenPipeError:
+        sys.stdout.flush()
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    _use_utf8()
+    args = _parse(list(sys.argv[1:] if words is None else words))
+    try:
+        return _run(args)
+    except BrokenPipeError:
         return 141
     except KeyboardInterrupt:
         return 130
     except Exception as error:  # Python would exit with 1, which `compare` keeps for its verdict.
         if os.environ.get("DIALOFLOW_TRACEBACK"):
             raise
-        message = str(error)
-        package = (error.name or "").split(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-        if package in _EXTRAS:
-            message = f'this needs {package}. In a clone of dialoflow, run: pip install ".[{_EXTRAS[package]}]"'
-        elif not isinstance(error, ValueError | OSError):
-            traceback.print_exc()
-    print(f"dialoflow {args.command}: error: {message}", file=sys.stderr)
-    return 2
+        _report(error, args)
+        return 2
+    finally:
+        _drop_unwritable_output()

@@ -5,80 +5,127 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from tqdm import tqdm
-
+from dialoflow.runtime.files import is_stream, naming, sole_writer
 from dialoflow.runtime.processes import map_across, processes
 
 logger = logging.getLogger("dialoflow")
 
 Row = dict[str, Any]
+_LINE_START = b'{"digest": "'
 
 
-def _digest(row: Row, settings: str) -> str:
+def _digest(row: object, settings: str) -> str:
     return hashlib.sha256(json.dumps([settings, row], default=str).encode()).hexdigest()[:12]
 
 
-def _whole_lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from (line for line in file if line.endswith(b"\n"))
+def _parsed(line: bytes) -> Mapping[str, object]:
+    try:
+        return json.loads(line) if line.startswith(_LINE_START) else {}
+    except ValueError:
+        return {}
 
 
-def stream_results(
-    rows: Iterable[Row],
-    work: Callable[[list[Row]], list[Row]],
+class _ResultFile[Item]:
+    """What an earlier run left in a file, and the lines that this one adds."""
+
+    def __init__(self, path: Path, settings: str, chunk_size: int) -> None:
+        self.path, self.settings, self.chunk_size = path, settings, chunk_size
+        self.kept_bytes = 0
+        self.cut_chunk: list[Item] = []  # The finished rows of the chunk in which the earlier run stopped.
+        self._is_begun = False
+
+    def finished(self, rows: Iterator[Item]) -> Iterator[tuple[Item, Mapping[str, object]]]:
+        """Take a row for each whole line, which must be that row's result."""
+        count = 0
+        with self.path.open("rb") as file:
+            for line in file:
+                if not line.endswith(b"\n") and _LINE_START.startswith(line[: len(_LINE_START)]):
+                    break
+                row, result = next(rows, None), _parsed(line)
+                if row is None or result.get("digest") != _digest(row, self.settings):
+                    raise ValueError(self._refusal(count + 1, result))
+                count, self.kept_bytes = count + 1, self.kept_bytes + len(line)
+                self.cut_chunk.append(row)
+                if len(self.cut_chunk) == self.chunk_size:
+                    self.cut_chunk.clear()
+                yield row, result
+        if count:
+            logger.info(f"Went on after the {count:,} results in {self.path}")
+
+    def _refusal(self, number: int, result: Mapping[str, object]) -> str:
+        cause = "other results, or other data"
+        if (signature := result.get("signature")) and str(signature) not in self.settings:
+            cause = f"other results, from another model, version or setting (their signature is {signature})"
+        return (
+            f"Line {number} of {self.path} holds {cause}. The file is left as it is. "
+            "Choose another --output, or pass --overwrite."
+        )
+
+    def append(self, lines: str) -> None:
+        with naming(self.path):
+            if not self._is_begun and self.path.exists():  # Only now, so that an earlier error loses nothing.
+                if not self.kept_bytes and self.path.stat().st_nlink > 1:
+                    self.path.resolve().unlink()  # Its other names keep their content.
+                else:
+                    os.truncate(self.path, self.kept_bytes)
+            self._is_begun = True
+            try:
+                with self.path.open("ab") as file:
+                    file.write(lines.encode())
+            except OSError:
+                if self.path.is_file() and not self.path.stat().st_size:  # It could not be told from an empty log.
+                    self.path.unlink()
+                raise
+
+
+def stream_results[Item, Outcome: Mapping[str, object]](
+    rows: Iterable[Item],
+    work: Callable[[list[Item]], list[Outcome]],
     settings: str,
     output: str | None,
     overwrite: bool,
     chunk_size: int,
     to_stdout: bool = True,
-) -> Iterator[tuple[Row, Row]]:
-    """Each row with its result, which is also written to `output`.
+) -> Generator[tuple[Item, Outcome]]:
+    """Each row with its result, which is also written to `output`. A second run on that file is refused meanwhile.
 
     A result carries a digest of its row and `settings`. Those already in `output` are reused if their digests match;
-    if not, the file is left as it is and the run is refused.
+    if not, the file is left as it is and the run is refused. `work` gets the same chunks however often a run is
+    stopped, so a result may depend on its chunk, as sampled replies and rounded sums do.
     """
+    from tqdm import tqdm
+
     state, rows = processes(), iter(rows)
-    path = Path(output) if output else None
-    kept_bytes = 0
-    if path is not None and path.is_file() and not overwrite:
-        refusal = f"{path} holds other results, or other data. Choose another --output, or pass --overwrite."
-        for number, line in enumerate(_whole_lines(path), 1):
-            row = next(rows, None)
-            if row is None or f'"digest": "{_digest(row, settings)}"'.encode() not in line:
-                raise ValueError(f"Line {number} of {refusal}")
-            kept_bytes += len(line)
-            yield row, json.loads(line)
-        with path.open("rb") as existing:
-            existing.seek(kept_bytes)
-            if not b'{"digest": "'.startswith(existing.read(12)):
-                raise ValueError(refusal)
-        if kept_bytes:
-            logger.info(f"Went on after the {number:,} results in {path}")
-    state.wait_for_everyone()
+    file = _ResultFile[Item](Path(output), settings, chunk_size) if output and not is_stream(output) else None
 
-    def paired(chunk: list[Row]) -> list[tuple[Row, Row]]:
-        return [
-            (row, {"digest": _digest(row, settings), **result}) for row, result in zip(chunk, work(chunk), strict=True)
-        ]
+    def paired(chunk: list[Item]) -> list[tuple[Item, Outcome]]:
+        pairs = zip(chunk, work(chunk), strict=True)
+        return [(row, cast(Outcome, {"digest": _digest(row, settings), **result})) for row, result in pairs]
 
-    file = sys.stdout if to_stdout and path is None and state.is_main_process else None
-    try:
+    with (
+        sole_writer(file.path) if file and state.is_main_process else nullcontext(),
+        open(output, "w", encoding="utf-8") if output and not file else nullcontext(sys.stdout) as stream,
+    ):
+        done = 0
+        if file and file.path.exists() and not overwrite:
+            yield from cast(Iterator[tuple[Item, Outcome]], file.finished(rows))
+            if following := list(islice(rows, 1)):
+                rows, done = chain(file.cut_chunk, following, rows), len(file.cut_chunk)
+        state.wait_for_everyone()
         with tqdm(unit=" dialogues", disable=None if state.is_main_process else True) as progress:
-            for pairs in map_across(paired, rows, chunk_size):
-                if file is None and path is not None and state.is_main_process:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    if path.is_file():  # Only now, so that an error before the first result loses nothing.
-                        os.truncate(path, kept_bytes)
-                    file = path.open("a", encoding="utf-8")
-                if file is not None:
-                    file.writelines(json.dumps(result, allow_nan=False, default=str) + "\n" for _, result in pairs)
-                    file.flush()
+            for chunk in map_across(paired, rows, chunk_size):
+                pairs, done = chunk[done:], 0
+                if state.is_main_process and (output or to_stdout):
+                    lines = "".join(json.dumps(result, allow_nan=False, default=str) + "\n" for _, result in pairs)
+                    if file:
+                        file.append(lines)
+                    else:
+                        print(lines, end="", file=stream, flush=True)
                 progress.update(len(pairs))
                 yield from pairs
-    finally:
-        if file not in (None, sys.stdout):
-            file.close()
