@@ -1,7 +1,7 @@
 """The one place where a dialogue becomes token ids: `[Speaker1] u_1 <eos> [C] [Speaker2] u_2 <eos> [C] ...`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformers import AutoTokenizer, BatchEncoding, GenerationConfig, GPT2Config, TokenizersBackend
@@ -81,6 +81,25 @@ def to_utterances(dialogue: Dialogue, left_out: Counter[str] | None = None) -> l
     return [{"role": role, "content": " ".join(texts)} for role, texts in turns]
 
 
+def encode_ends(
+    encode: Callable[[list[str]], list[list[int]]], texts: Sequence[str], window: int, left_out: Counter[str]
+) -> list[list[int]]:
+    """`encode(texts)` for a model that reads `window` tokens: the middle of a huge text is counted, not encoded."""
+    reach = 16 * window
+
+    def both_ends(text: str, reach: int) -> list[int]:
+        if len(text) <= 2 * reach:
+            return encode([text])[0]
+        start, end = encode([text[:reach], text[-reach:]])
+        if min(len(start), len(end)) < 2 * window:  # Twice, since the tokens next to a cut can change.
+            return both_ends(text, 4 * reach)
+        left_out["characters in the middle of huge turns"] += len(text) - 2 * reach
+        return start + end
+
+    usual = iter(encode([text for text in texts if len(text) <= 2 * reach]))
+    return [next(usual) if len(text) <= 2 * reach else both_ends(text, reach) for text in texts]
+
+
 class DialoFlowTokenizer(TokenizersBackend):
     """Any fast tokenizer, with `[C]`, two speaker tokens and the chat template."""
 
@@ -137,8 +156,10 @@ class DialoFlowTokenizer(TokenizersBackend):
     def reply_room(self) -> int:
         return min(REPLY_TOKENS, self.model_max_length // 4)
 
-    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
-        """Token ids without markers. A control token that someone typed stays text."""
+    def encode_texts(self, texts: Sequence[str], left_out: Counter[str] | None = None) -> list[list[int]]:
+        """Token ids without markers; a typed control token stays text. With `left_out`, as by `encode_ends`."""
+        if left_out is not None:
+            return encode_ends(self.encode_texts, texts, self.model_max_length, left_out)
         backend = self.backend_tokenizer
         # A private copy, since switching `encode_special_tokens` on the shared one would race with other threads.
         size, encoder = self.__dict__.get("_text_encoder", (None, None))
@@ -150,10 +171,12 @@ class DialoFlowTokenizer(TokenizersBackend):
         encoder.encode_special_tokens = True  # Pickling forgets it.
         return [encoding.ids for encoding in encoder.encode_batch_fast(list(texts), add_special_tokens=False)]
 
-    def encode_dialogues(self, dialogues: Iterable[Sequence[Message]]) -> list[list[list[int]]]:
+    def encode_dialogues(
+        self, dialogues: Iterable[Sequence[Mapping[str, Any]]], left_out: Counter[str] | None = None
+    ) -> list[list[list[int]]]:
         """The text ids of each utterance of each dialogue, as `to_utterances` gives them."""
         dialogues = list(dialogues)
-        encoded = iter(self.encode_texts([message["content"] for dialogue in dialogues for message in dialogue]))
+        encoded = iter(self.encode_texts([turn["content"] for dialogue in dialogues for turn in dialogue], left_out))
         return [[next(encoded) for _ in dialogue] for dialogue in dialogues]
 
     def join(self, utterances: Sequence[Sequence[int]], prompt: bool = False, first_turn: int = 0) -> list[int]:
@@ -208,76 +231,55 @@ class DialoFlowTokenizer(TokenizersBackend):
             left_out["old turns beyond the window"] += start
         return kept
 
-    def apply_chat_template(  # type: ignore[override]
-        self,
-        conversation: Dialogue | Sequence[Dialogue],
-        *,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool = False,
-        tokenize: bool = True,
-        padding: bool | str = False,
-        truncation: bool = False,
-        max_length: int | None = None,
-        return_tensors: str | None = None,
-        return_dict: bool = True,
-        return_assistant_tokens_mask: bool = False,
-        **kwargs: Any,
-    ) -> Any:
-        """Encode a dialogue, or a list of them. `truncation` drops the oldest whole turns.
+    def apply_chat_template(self, conversation: Dialogue | Sequence[Dialogue], **options: Any) -> Any:
+        """Encode a dialogue, or a list of them, with the stock options. `truncation` drops the oldest whole turns.
 
-        A prompt for generation always drops those that would leave no room for a reply, and says so.
+        A prompt for generation always drops those that would leave no room for a reply, and says so. Another
+        `chat_template` than DialoFlow's is rendered and encoded as by any tokenizer.
         """
-        if add_generation_prompt and continue_final_message:
-            raise ValueError("Choose one of `add_generation_prompt` and `continue_final_message`.")
+        if self.get_chat_template(options.get("chat_template")).strip() != CHAT_TEMPLATE.strip():
+            return super().apply_chat_template(conversation, **options)
         if isinstance(conversation, str):
             raise ValueError("A dialogue is a list of messages or of strings, not one string.")
         batched = bool(conversation) and isinstance(conversation[0], list | tuple)
         given: Any = conversation if batched else [conversation]
         dialogues = [to_utterances(dialogue) for dialogue in given]
-        if not tokenize:
-            rendered = super().apply_chat_template(
-                dialogues,
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=continue_final_message,
-                tokenize=False,
-                **kwargs,
-            )
+        if not options.get("tokenize", True):
+            rendered = super().apply_chat_template(dialogues, **options)
             return rendered if batched else rendered[0]
 
-        is_prompt = add_generation_prompt or continue_final_message
-        limit = self.model_max_length - self.reply_room * is_prompt
-        limit = (max_length if truncation and max_length else limit) - add_generation_prompt
+        rows, masks = self._encode_chats(dialogues, options)
+        padding = {"padding": options.get("padding", False), "verbose": False}
+        padding["max_length"] = options.get("max_length") if padding["padding"] == "max_length" else None
+        for name in ("padding_side", "pad_to_multiple_of"):
+            padding[name] = (options.get("tokenizer_kwargs") or {}).get(name)
+        columns = dict(self.pad({"input_ids": rows}, **padding))
+        if options.get("return_assistant_tokens_mask"):
+            marks = iter(mark for mask in masks for mark in mask)
+            columns["assistant_masks"] = [[real and next(marks) for real in row] for row in columns["attention_mask"]]
+        if not batched and options.get("return_tensors") is None:
+            columns = {name: column[0] for name, column in columns.items()}
+        encoding = BatchEncoding(columns, tensor_type=options.get("return_tensors"))
+        return encoding if options.get("return_dict", True) else encoding["input_ids"]
+
+    def _encode_chats(self, dialogues: list[list[Message]], options: Mapping[str, Any]) -> tuple[list[list[int]], ...]:
+        """Each dialogue's ids, and its mask of the assistant's text and end tokens."""
+        prompt, left_open = bool(options.get("add_generation_prompt")), bool(options.get("continue_final_message"))
+        if prompt and left_open:
+            raise ValueError("Choose one of `add_generation_prompt` and `continue_final_message`.")
+        cuts = prompt or left_open or options.get("truncation")
+        asked = options.get("truncation") and options.get("max_length")
+        limit = (asked or self.model_max_length - self.reply_room * (prompt or left_open)) - prompt
         left_out: Counter[str] = Counter()
+        encoded = self.encode_dialogues(dialogues, left_out if cuts and limit <= self.model_max_length else None)
         rows, masks = [], []
-        for dialogue, encoded in zip(dialogues, self.encode_dialogues(dialogues), strict=True):
-            kept = self.fit_history(encoded, limit, left_out) if truncation or is_prompt else encoded
-            ids = self.join(kept, prompt=add_generation_prompt)
-            rows.append(ids[:-2] if continue_final_message else ids)
+        for dialogue, whole in zip(dialogues, encoded, strict=True):
+            kept = self.fit_history(whole, limit, left_out) if cuts else whole
+            rows.append(self.join(kept, prompt)[: -2 if left_open else None])
             mask = []
             for message, text in zip(dialogue[len(dialogue) - len(kept) :], kept, strict=True):
                 mask += [0, *[int(message["role"] == "assistant")] * (len(text) + 1), 0]
             masks.append([*mask, 0][: len(rows[-1])])
         if left_out:
             logger.warning(f"Left out of the prompt: {dict(left_out)}")
-
-        options = kwargs.get("tokenizer_kwargs") or {}
-        side = options.get("padding_side") or self.padding_side
-        columns = dict(
-            self.pad(
-                {"input_ids": rows},
-                padding=padding,
-                max_length=max_length if padding == "max_length" else None,
-                padding_side=side,
-                pad_to_multiple_of=options.get("pad_to_multiple_of"),
-                verbose=False,
-            )
-        )
-        if return_assistant_tokens_mask:
-            fills = ([0] * (len(row) - len(mask)) for row, mask in zip(columns["input_ids"], masks, strict=True))
-            columns["assistant_masks"] = [
-                fill + mask if side == "left" else mask + fill for fill, mask in zip(fills, masks, strict=True)
-            ]
-        if not batched and return_tensors is None:
-            columns = {name: column[0] for name, column in columns.items()}
-        encoding = BatchEncoding(columns, tensor_type=return_tensors)
-        return encoding if return_dict else encoding["input_ids"]
+        return rows, masks

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE
+from tokenization_dialoflow import encode_ends as encode_ends
 
 CUT_TOKENS = "tokens of turns longer than the window"
 

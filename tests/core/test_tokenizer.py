@@ -1,4 +1,6 @@
+import copy
 import pickle
+import random
 from collections import Counter
 
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from support import DIALOGUES, as_messages
 
 from dialoflow import DialoFlowCollator, DialoFlowTokenizer
-from tokenization_dialoflow import to_utterances
+from tokenization_dialoflow import encode_ends, to_utterances
 
 MESSAGES = st.lists(
     st.fixed_dictionaries(
@@ -102,3 +104,51 @@ def test_a_turn_longer_than_the_window_is_counted(model, tokenizer):
 def test_turns_that_are_only_context_are_not_learned(model, tokenizer):
     batch = DialoFlowCollator(tokenizer)([{"messages": ["^^^", "^"], "context_only_turns": [0]}])
     assert model.count_targets(**batch)[:3].tolist() == [2, 1, 1]
+
+
+def test_another_chat_template_is_used(tokenizer):
+    messages, template = (
+        as_messages(["Tea?", "Yes."]),
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{% endfor %}",
+    )
+    changed = copy.deepcopy(tokenizer)
+    changed.chat_template = template
+    for encoded in (
+        tokenizer.apply_chat_template(messages, chat_template=template),
+        changed.apply_chat_template(messages),
+    ):
+        assert tokenizer.decode(encoded.input_ids) == "user:Tea?assistant:Yes."
+
+
+def test_a_saved_template_still_takes_the_direct_path(checkpoint):
+    loaded = DialoFlowTokenizer.from_pretrained(checkpoint)
+    assert loaded.decode(loaded.apply_chat_template(["a[C]"]).input_ids) == "[Speaker1]a[C]<|endoftext|>[C]"
+
+
+@given(seed=st.integers(0, 1000), words=st.integers(1, 3000), gap=st.sampled_from([" ", " " * 300]))
+def test_the_ends_of_a_huge_text_are_those_of_the_whole(seed, words, gap):
+    text = gap.join(map(str, random.Random(seed).choices(range(999), k=words)))
+    seen, left_out = [], Counter()
+
+    def encode(texts):
+        seen[:] = texts
+        return [list(map(int, text.split())) for text in texts]
+
+    first, found, last = encode_ends(encode, ["1", text, "2"], 10, left_out)
+    whole = list(map(int, text.split()))
+    assert (first, found[:10], found[-10:], last) == ([1], whole[:10], whole[-10:], [2])
+    assert len(found) < 400 and (found == whole or left_out.total() + sum(map(len, seen)) == len(text))
+
+
+def test_a_prompt_encodes_only_the_ends_of_a_huge_turn(tokenizer, monkeypatch):
+    encode, lengths = DialoFlowTokenizer.encode_texts, []
+
+    def watched(self, texts, left_out=None):
+        lengths.extend(map(len, texts) if left_out is None else [])
+        return encode(self, texts, left_out)
+
+    monkeypatch.setattr(DialoFlowTokenizer, "encode_texts", watched)
+    huge, long = (
+        tokenizer.apply_chat_template(["Tea? " * count + "Milk?"], add_generation_prompt=True) for count in (10**6, 200)
+    )
+    assert huge == long and sum(lengths) < 10_000
