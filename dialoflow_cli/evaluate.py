@@ -20,10 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from dialoflow.evaluation.reply_files import evaluate_replies, evaluation_text, read_test_set
-    from dialoflow.reports.history import plot_by_history
 
     contexts = read_test_set(args.test_set, reading_flags.read_options(args))
     found = evaluate_replies(contexts, args.replies, args.preset, args.meteor)
     options.print_summary(args, found, evaluation_text(found))
     if args.plot:
+        from dialoflow.reports.history import plot_by_history
+
         plot_by_history(found, args.plot)

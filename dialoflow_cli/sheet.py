@@ -16,12 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dialoflow.data.loading import read_dialogues, reply_contexts
-    from dialoflow.data.options import report_left_out
+    from dialoflow.evaluation.matching import read_contexts
     from dialoflow.evaluation.study import write_sheet
 
-    reading = reading_flags.read_options(args)
-    contexts = list(reply_contexts(read_dialogues(args.contexts, reading)))
-    report_left_out(reading.left_out)
+    contexts = read_contexts(args.contexts, reading_flags.read_options(args))
     count = write_sheet(contexts, args.replies, args.output, args.key, args.cases, args.seed)
     print(f"{args.output} has {count:,} of the {len(contexts):,} contexts.")

@@ -4,10 +4,10 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
-from typing import Any
 
 import numpy
-from numpy.typing import NDArray
+
+from dialoflow.evaluation.ngrams import Statistics
 
 
 def _ask(lines: Iterable[str], *flags: str) -> list[str]:
@@ -22,7 +22,7 @@ def _ask(lines: Iterable[str], *flags: str) -> list[str]:
     return done.stdout.splitlines()
 
 
-def meteor_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]) -> NDArray[Any]:
+def meteor_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]) -> Statistics:
     """A row a reply, such that rows add up to a corpus."""
 
     def field(text: str) -> str:
@@ -38,7 +38,7 @@ def meteor_statistics(replies: Sequence[str], references: Sequence[Sequence[str]
     return rows
 
 
-def meteor_scores(totals: NDArray[Any]) -> list[float]:
+def meteor_scores(totals: Statistics) -> list[float]:
     """The score of each row, which is a sum of rows of `meteor_statistics`."""
     fields = [" ".join(map(str, row)) for row in totals.tolist()]
     return [float(line) for line in _ask([" ||| ".join(["EVAL", *fields])])[: len(fields)]]

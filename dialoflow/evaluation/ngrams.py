@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
+type Statistics = NDArray[numpy.float64]
+
 ORDERS = 4
+COLUMNS = 3 * ORDERS + 2
 _NIST_BETA = math.log(2) / math.log(1.5) ** 2
 
 
-def _token_ids(texts: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any], int]:
+def _token_ids(texts: Sequence[str]) -> tuple[NDArray[numpy.int64], NDArray[numpy.int64], int]:
     """All tokens end to end, the length of each text, and the id of `0`. The 13a rules never look past a space."""
     words = [text.replace("&", " ").replace("<", " ").lower().split() for text in texts]
     tokenize, ids = Tokenizer13a(), {"0": 0}
@@ -26,7 +28,7 @@ def _token_ids(texts: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any], int]:
     return numpy.fromiter(chain.from_iterable(rows), numpy.int64), numpy.array(list(map(len, rows))), ids["0"]
 
 
-def ngram_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]) -> NDArray[Any]:
+def ngram_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]) -> Statistics:
     """A row a reply: n-grams, matches and their information by order; the closest and mean reference length."""
     count, sizes = len(replies), numpy.array(list(map(len, references)))
     tokens, lengths, zero = _token_ids([*replies, *chain.from_iterable(references)])
@@ -67,14 +69,18 @@ def ngram_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]
     return numpy.column_stack([columns.reshape(-1, count).T, closest, mean])
 
 
-def ngram_scores(totals: NDArray[Any]) -> dict[str, float]:
-    """The scores of a sum of rows of `ngram_statistics`."""
+def ngram_scores(totals: Statistics, effective_order: bool = False) -> dict[str, float]:
+    """The scores of a sum of rows of `ngram_statistics`.
+
+    If no reply is long enough to have an n-gram, BLEU-n is 0; with `effective_order`, it is that of the lower orders.
+    """
     (grams, matches, information), (closest, mean) = totals[:-2].reshape(3, ORDERS), totals[-2:]
     ratio = min(grams[0] / mean, 1) if mean else 0
     penalty = math.exp(-_NIST_BETA * math.log(ratio) ** 2) if ratio else 0
     scores = {f"nist_{n}": float(penalty * (information[:n] / numpy.maximum(grams[:n], 1)).sum()) for n in (2, 4)}
     correct, total = list(map(round, matches)), list(map(round, grams))
     for n in (2, 4):
-        bleu = BLEU.compute_bleu(correct[:n], total[:n], total[0], round(closest), "exp", max_ngram_order=n)
-        scores[f"bleu_{n}"] = bleu.score / 100
+        counts = (correct[:n], total[:n], total[0], round(closest))
+        bleu = BLEU.compute_bleu(*counts, "exp", effective_order=effective_order, max_ngram_order=n)
+        scores[f"bleu_{n}"] = min(bleu.score / 100, 1.0)  # Rounding takes a full match just over.
     return scores

@@ -3,19 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from itertools import chain
 
 import numpy
-from numpy.typing import NDArray
 
-from dialoflow.analysis.statistics import estimate, resamples
+from dialoflow.analysis.statistics import Estimate
 from dialoflow.evaluation.meteor import meteor_scores, meteor_statistics
-from dialoflow.evaluation.ngrams import ngram_scores, ngram_statistics
+from dialoflow.evaluation.ngrams import COLUMNS, Statistics, ngram_scores, ngram_statistics
+from dialoflow.evaluation.results import Scores
+from dialoflow.evaluation.unspaced import is_unspaced, with_spaces
 
 BOOTSTRAP_SAMPLES = 1000
+MIN_DIALOGUES = 5  # For an interval.
+_DRAWS_A_BATCH = 4_000_000
 
 
-def diversity(replies: Sequence[str]) -> dict[str, float]:
+def diversity(replies: Sequence[str]) -> Scores:
     """On words as white space splits them, with their case."""
     rows = [reply.split() for reply in replies]
     grams = {n: Counter(tuple(row[at : at + n]) for row in rows for at in range(len(row) - n + 1)) for n in (1, 2, 4)}
@@ -28,7 +32,7 @@ def diversity(replies: Sequence[str]) -> dict[str, float]:
 
 
 class ScoredReplies:
-    """One system's statistics, from which any weighting of its replies is scored without reading them again."""
+    """One system's `statistics`, a row a reply. Any sum of rows is scored without reading the replies again."""
 
     def __init__(self, replies: Sequence[str], references: Sequence[Sequence[str] | str], meteor: bool = False) -> None:
         if isinstance(replies, str) or len(replies) != len(references) or not len(replies):
@@ -36,38 +40,64 @@ class ScoredReplies:
         # An empty reference counts towards the references' length, as in mteval. None stands for a missing one.
         groups = [[text for text in ([g] if isinstance(g, str) else g) if text is not None] for g in references]
         for number, (reply, group) in enumerate(zip(replies, groups, strict=True), 1):
-            if not isinstance(reply, str) or not any(text.strip() for text in group):
-                raise ValueError(f"Reply {number} is not a string, or has no reference.")
-        self.replies = replies
-        self._ngrams = ngram_statistics(replies, groups)
-        self._meteor = meteor_statistics(replies, groups) if meteor else None
+            if not all(isinstance(text, str) for text in (reply, *group)) or not any(map(str.strip, group)):
+                raise ValueError(f"Reply {number} is not a string, or has no reference, or one that is not a string.")
+        # By the references, so that all systems on a test set are scored alike.
+        self._by_character = any(map(is_unspaced, chain.from_iterable(groups)))
+        self.replies, groups = list(map(with_spaces, replies)), [list(map(with_spaces, group)) for group in groups]
+        self.statistics = ngram_statistics(self.replies, groups)
+        if meteor:
+            self.statistics = numpy.hstack([self.statistics, meteor_statistics(self.replies, groups)])
 
-    def weighted(self, weights: NDArray[Any]) -> list[dict[str, float]]:
-        """The scores for each row of `weights`, which has a count for each reply."""
-        scores = [ngram_scores(totals) for totals in weights @ self._ngrams]
-        if self._meteor is not None:
-            for row, value in zip(scores, meteor_scores(weights @ self._meteor), strict=True):
+    def scores_of(self, totals: Statistics) -> list[Scores]:
+        """The scores against the references for each row of `totals`, which is a sum of rows of `statistics`."""
+        scores = [ngram_scores(row[:COLUMNS], effective_order=self._by_character) for row in totals]
+        if totals.shape[1] > COLUMNS:
+            for row, value in zip(scores, meteor_scores(totals[:, COLUMNS:]), strict=True):
                 row["meteor"] = value
         return scores
 
-    def scores(self) -> dict[str, float]:
-        return self.weighted(numpy.ones((1, len(self.replies))))[0] | diversity(self.replies)
+    @cached_property
+    def overall(self) -> Scores:
+        return self.scores_of(self.statistics.sum(0, keepdims=True))[0]
+
+    def scores(self) -> Scores:
+        return self.overall | diversity(self.replies)
+
+    def totals_by(self, groups: Sequence[str] | Sequence[int]) -> Statistics:
+        """A row of sums for each group, in sorted order, given each reply's group."""
+        members = numpy.unique(groups, return_inverse=True)[1]
+        return numpy.column_stack([numpy.bincount(members, column) for column in self.statistics.T])
 
 
 def reference_metrics(
     replies: Sequence[str], references: Sequence[Sequence[str] | str], meteor: bool = False
-) -> dict[str, float]:
-    """NIST, BLEU, Entropy, Dist and length of the replies, each with its own list of references; METEOR if asked."""
+) -> Scores:
+    """NIST, BLEU, Entropy, Dist and length of the replies, each with its own list of references; METEOR if asked.
+
+    In Chinese, Japanese, Thai and other scripts without spaces, each character counts as a word.
+    """
     return ScoredReplies(replies, references, meteor).scores()
 
 
-def paired_differences(baseline: ScoredReplies, other: ScoredReplies, dialogues: Sequence[str]) -> dict[str, Any]:
+def paired_differences(baseline: ScoredReplies, other: ScoredReplies, dialogues: Sequence[str]) -> dict[str, Estimate]:
     """`other` less `baseline`, with 95% intervals. Whole dialogues are resampled: their replies are related."""
-    names, members = numpy.unique(dialogues, return_inverse=True)
-    draws = (row for block in resamples(len(names), BOOTSTRAP_SAMPLES) for row in block)
-    weights = numpy.stack(
-        [numpy.ones(len(members)), *(numpy.bincount(row, minlength=len(names))[members] for row in draws)]
-    )
-    before, after = baseline.weighted(weights), other.weighted(weights)
-    gaps = {name: numpy.array([b[name] - a[name] for a, b in zip(before, after, strict=True)]) for name in before[0]}
-    return {name: estimate(values[0], values[1:] if len(names) > 1 else None) for name, values in gaps.items()}
+    differences = {name: other.overall[name] - value for name, value in baseline.overall.items()}
+    before, after = baseline.totals_by(dialogues), other.totals_by(dialogues)
+    count = len(before)
+    if count < MIN_DIALOGUES:
+        return {name: {"value": value, "low": None, "high": None} for name, value in differences.items()}
+    from scipy.stats import bootstrap
+
+    def gaps(draws: numpy.ndarray, axis: int) -> Statistics:
+        weights = numpy.array([numpy.bincount(row, minlength=count) for row in draws.astype(int)], dtype=float)
+        scores = baseline.scores_of(numpy.vstack([weights @ before, weights @ after]))  # One start of METEOR's jar.
+        first, second = numpy.split(numpy.array([list(row.values()) for row in scores]), 2)
+        return (second - first).T
+
+    settings = {"n_resamples": BOOTSTRAP_SAMPLES, "batch": _DRAWS_A_BATCH // count + 1, "method": "percentile"}
+    lows, highs = bootstrap([numpy.arange(count)], gaps, rng=0, **settings).confidence_interval
+    return {
+        name: {"value": value, "low": float(low), "high": float(high)}
+        for (name, value), low, high in zip(differences.items(), lows, highs, strict=True)
+    }

@@ -4,33 +4,44 @@ import csv
 import hashlib
 import io
 import json
-import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from dialoflow.data.files import table_rows
 from dialoflow.data.options import ReadOptions, plain_name, report_left_out
-from dialoflow.evaluation.reply_files import read_replies
+from dialoflow.evaluation.matching import Context, read_replies
 from dialoflow.runtime.files import write_whole
-from dialoflow.runtime.tables import text_table
+from dialoflow.runtime.tables import printable, text_table
 
 QUESTIONS = ("relevance", "informativeness", "human-likeness")
 _KEY_FORMAT = "dialoflow-study-1"
 _ANSWERS = {"a": 1, "b": -1, "tie": 0}
 
 
+class QuestionTally(TypedDict):
+    wins: int  # Of the first system.
+    ties: int
+    losses: int
+    p: float
+
+
+class Tally(TypedDict):
+    systems: list[str]
+    sheets: int
+    questions: dict[str, QuestionTally]
+
+
 def _as_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    text = " ".join(text.split())
+    text = printable(" ".join(text.split()))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def write_sheet(
-    contexts: Sequence[dict[str, Any]], paths: Sequence[str], sheet: str, key: str, cases: int, seed: int
-) -> int:
+def write_sheet(contexts: Sequence[Context], paths: Sequence[str], sheet: str, key: str, cases: int, seed: int) -> int:
     """Write up to `cases` rows for the judges, and the key that says whose reply is A. Gives the number of rows."""
     for path in (sheet, key):
         if Path(path).exists() or Path(sheet).resolve() == Path(key).resolve():
@@ -51,21 +62,34 @@ def write_sheet(
         case = f"case-{study}-{number}"
         system_a[case] = side
         history = "\n".join(f"{turn['role']}: {turn['content']}" for turn in contexts[index]["messages"])
-        writer.writerow([case, history, _as_text(replies[side][index]), _as_text(replies[1 - side][index]), "", "", ""])
+        writer.writerow(
+            [case, printable(history), _as_text(replies[side][index]), _as_text(replies[1 - side][index]), "", "", ""]
+        )
     ids = dict(zip(system_a, (contexts[index]["id"] for index in chosen), strict=True))
     write_whole(key, json.dumps({"format": _KEY_FORMAT, "systems": paths, "system_a": system_a, "ids": ids}, indent=2))
-    write_whole(sheet, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8.
+    try:
+        write_whole(sheet, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8.
+    except OSError:
+        Path(key).unlink()  # It would stand in the way of another try.
+        raise
     return len(chosen)
 
 
 def sign_test(wins: int, losses: int) -> float:
     """The exact two-sided p-value."""
-    tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
-    return min(1.0, 2 * tail / 2 ** (wins + losses))
+    from scipy.stats import binomtest
+
+    return float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
 
 
-def _column(columns: Any, name: str) -> str | None:
-    return next((column for column in columns if plain_name(column).startswith(plain_name(name))), None)
+def majority(votes: Sequence[int]) -> int:
+    """The answer of more than half of a case's judges. Where there is none, the case is a tie."""
+    vote, count = Counter(votes).most_common(1)[0]
+    return vote if 2 * count > len(votes) else 0
+
+
+def _column(columns: Iterable[str], name: str) -> str:
+    return next((column for column in columns if plain_name(column).startswith(plain_name(name))), "")
 
 
 def _votes(path: str, system_a: dict[str, int], options: ReadOptions) -> Iterator[tuple[str, str, int]]:
@@ -87,33 +111,37 @@ def _votes(path: str, system_a: dict[str, int], options: ReadOptions) -> Iterato
     options.left_out["cases missing from a sheet"] += len(system_a) - len(seen)
 
 
-def tally(key: str, sheets: Sequence[str]) -> dict[str, Any]:
+def _read_key(path: str) -> tuple[list[str], dict[str, int]]:
+    """The two systems, and for each case which of them is A."""
+    with suppress(ValueError):
+        match json.loads(Path(path).read_text(encoding="utf-8-sig")):
+            case {"format": kind, "systems": [_, _] as systems, "system_a": dict(system_a)} if kind == _KEY_FORMAT:
+                return systems, system_a
+    raise ValueError(f"{path} is not a key of `dialoflow sheet`.")
+
+
+def tally(key: str, sheets: Sequence[str]) -> Tally:
     """Each case counts once, by its judges' majority: their answers to one case are not independent."""
-    try:
-        study = json.loads(Path(key).read_text(encoding="utf-8"))
-    except ValueError:
-        study = None
-    if not isinstance(study, dict) or study.get("format") != _KEY_FORMAT:
-        raise ValueError(f"{key} is not a key of `dialoflow sheet`.")
+    systems, system_a = _read_key(key)
     if len({Path(sheet).resolve() for sheet in sheets}) < len(sheets):
         raise ValueError("A sheet is named twice.")
     options = ReadOptions()
-    balance: dict[str, Counter[str]] = defaultdict(Counter)
+    votes: dict[str, dict[str, list[int]]] = {question: defaultdict(list) for question in QUESTIONS}
     for sheet in sheets:
-        for question, case, vote in _votes(sheet, study["system_a"], options):
-            balance[question][case] += vote
+        for question, case, vote in _votes(sheet, system_a, options):
+            votes[question][case].append(vote)
     report_left_out(options.left_out)
-    if not balance:
+    if not any(votes.values()):
         raise ValueError(f"{', '.join(sheets)}: no question is answered.")
-    questions = {}
-    for question in QUESTIONS:
-        votes = list(balance[question].values())
-        wins, losses = sum(vote > 0 for vote in votes), sum(vote < 0 for vote in votes)
-        questions[question] = {"wins": wins, "ties": votes.count(0), "losses": losses, "p": sign_test(wins, losses)}
-    return {"systems": study["systems"], "sheets": len(sheets), "questions": questions}
+    questions: dict[str, QuestionTally] = {}
+    for question, cases in votes.items():
+        verdicts = Counter(map(majority, cases.values()))
+        wins, ties, losses = verdicts[1], verdicts[0], verdicts[-1]
+        questions[question] = {"wins": wins, "ties": ties, "losses": losses, "p": sign_test(wins, losses)}
+    return {"systems": systems, "sheets": len(sheets), "questions": questions}
 
 
-def tally_text(found: dict[str, Any]) -> str:
+def tally_text(found: Tally) -> str:
     first, second = found["systems"]
     rows = [[name, r["wins"], r["ties"], r["losses"], f"{r['p']:.3g}"] for name, r in found["questions"].items()]
     return text_table([["", f"{first} wins", "ties", f"{second} wins", "p (sign test)"], *rows])

@@ -7,7 +7,7 @@ import dialoflow
 
 _INPUTS = """
 Args:
-    predictions: The replies.
+    predictions: The replies. In scripts without spaces, such as Chinese, each character counts as a word.
     references: A list of references for each reply.
     meteor: Add METEOR 1.5, which needs Java.
 Returns:
@@ -25,5 +25,5 @@ class ReferenceMetrics(evaluate.Metric):
             features=datasets.Features({"predictions": text, "references": datasets.List(text)}),
         )
 
-    def _compute(self, predictions: list, references: list, meteor: bool = False) -> dict:
+    def _compute(self, predictions: list[str], references: list[list[str]], meteor: bool = False) -> dict[str, float]:
         return dialoflow.reference_metrics(predictions, references, meteor)

@@ -4,15 +4,18 @@ import shutil
 from collections import Counter
 
 import evaluate
+import numpy
 import pytest
 import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
-from support import ROOT
+from support import ROOT, random_dialogues
 
+import dialoflow
 from dialoflow import reference_metrics
 from dialoflow.data.options import ReadOptions
+from dialoflow.evaluation import reference
 from dialoflow.evaluation.reply_files import read_test_set, split_like_dailydialog
 
 SENTENCES = st.lists(st.sampled_from(["a", "B", "b", "0", "1.5", "c,", "d."]), min_size=1, max_size=7).map(" ".join)
@@ -123,3 +126,45 @@ def test_one_reference_needs_no_list(command, write):
     printed = command("evaluate", *files, "--preset", "dailydialog").out
     assert "references:1|" in printed and "1.0000" in printed
     assert "one of the inputs" in command("evaluate", *files, "--plot", files[1], code=2).err
+
+
+def test_the_paired_interval_is_that_of_a_plain_bootstrap_over_dialogues(monkeypatch):
+    monkeypatch.setattr(reference, "BOOTSTRAP_SAMPLES", 40)
+    references, first, second = ([" ".join(turns) for turns in random_dialogues(12, seed)] for seed in range(3))
+    systems = [reference.ScoredReplies(replies, references) for replies in (first, second)]
+    found = reference.paired_differences(*systems, [str(number // 2) for number in range(12)])["bleu_2"]
+    gaps = []
+    for draw in numpy.random.default_rng(0).integers(6, size=(40, 6)):
+        chosen = [2 * dialogue + turn for dialogue in draw for turn in (0, 1)]
+        before, after = (
+            reference_metrics([replies[n] for n in chosen], [references[n] for n in chosen])["bleu_2"]
+            for replies in (first, second)
+        )
+        gaps.append(after - before)
+    assert [found["low"], found["high"]] == pytest.approx(numpy.quantile(gaps, [0.025, 0.975]))
+    assert found["low"] < found["high"]
+
+
+def test_copies_of_a_context_give_no_interval(command, write):
+    files = write("test.tsv", "hi EOS ho\ta b c\n" * 30), write("a.txt", "a x\n" * 30), write("b.txt", "a b c\n" * 30)
+    difference = json.loads(command("evaluate", *files, "--json").out)["systems"][1]["difference"]["bleu_2"]
+    assert difference["value"] > 0 and difference["low"] is None
+
+
+def test_the_signature_changes_just_when_numbers_stop_being_comparable(command, write):
+    def signature(lines, *flags, replies="a\nb\n"):
+        printed = command("evaluate", write("test.tsv", lines), write("replies.txt", replies), *flags, "--json")
+        return json.loads(printed.out)["signature"]
+
+    lines = "hi EOS ho\ta\tb\nho\tc\n"
+    assert signature(lines) == signature("ho\tc\nhi EOS ho\tb\ta\n", "--preset", "reddit", replies="x\ny\n")
+    assert (
+        len({signature(lines), signature("hi EOS ho\ta\tb\nho\td\n"), signature(lines, "--preset", "dailydialog")}) == 3
+    )
+    assert dialoflow.__version__ not in signature(lines)
+
+
+@pytest.mark.parametrize("references", [None, [], [" "], [1], 7])
+def test_bad_references_are_named(command, write, references):
+    test_set = write("test.jsonl", [{"id": "q", "messages": ["Tea?"], "references": references}])
+    assert f"Dialogue q of {test_set} has no" in command("evaluate", test_set, write("a.txt", "yes"), code=2).err
