@@ -21,7 +21,7 @@ from dialoflow.analysis.observations import (
 from dialoflow.analysis.statistics import MIN_FOR_INTERVAL, Array, Estimate, rate_estimate, without_interval
 from dialoflow.analysis.summary import as_percentage
 from dialoflow.data.results import FINDINGS, Finding, Result
-from dialoflow.runtime.tables import text_table, with_interval
+from dialoflow.runtime.tables import printable, text_table, with_interval
 
 type Verdict = Literal["better", "worse", "no clear difference"]
 type Sides = Sequence[Sequence[Observation]]
@@ -279,5 +279,5 @@ def comparison_text(comparison: Comparison) -> str:
     ]
     header = ["", "baseline", "candidate", f"difference [{comparison['rate_confidence']:.1%}]", ""]
     tables = [text_table(means), *([text_table([header, *rates])] if rates else [])]
-    verdict = [f"The candidate: {comparison['verdict']}.", *comparison["reasons"], comparison["signature"] or ""]
+    verdict = [f"The candidate: {comparison['verdict']}.", *comparison["reasons"], printable(comparison["signature"])]
     return "\n\n".join([*tables, "\n".join(verdict)])

@@ -14,7 +14,7 @@ from dialoflow.data.results import Finding, Result
 METRICS = ("quality", "flow_score", "perplexity", "fed", "predicted_rating")
 LOWER_IS_BETTER = ("flow_score", "flow", "perplexity")
 # In a rate, a longer dialogue counts as this many replies. One user who stays for hours would drown the others.
-MAX_REPLIES = 20
+MAX_REPLIES = 10
 
 
 def label(metric: str) -> str:

@@ -6,7 +6,7 @@ that `compare` and `correlate` may use.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist, correlation
 from typing import Any, TypedDict
 
@@ -86,7 +86,7 @@ def rate_estimate(hits: Array, sizes: Array) -> Estimate:
     return {"value": rate, "low": min(max(low, 0.0), rate), "high": max(min(high, 1.0), rate)}
 
 
-def varies(values: Sequence[float]) -> bool:
+def varies(values: Sequence[float] | Array) -> bool:
     """Whether enough values differ from the commonest. A correlation would otherwise rest on one or two items."""
     return len(values) - max(Counter(values).values(), default=0) >= _MIN_UNLIKE
 
@@ -101,7 +101,7 @@ def _fisher_estimate(value: float, size: int, inflation: float) -> Estimate:
     return {"value": 1.0, "low": inner, "high": 1.0} if value > 0 else {"value": -1.0, "low": -1.0, "high": -inner}
 
 
-def correlations(first: Sequence[float], second: Sequence[float]) -> Correlations:
+def correlations(first: Sequence[float] | Array, second: Sequence[float] | Array) -> Correlations:
     """Pearson's and Spearman's, with Fisher's intervals; the latter's is widened as Bonett and Wright propose."""
     if len(first) < MIN_FOR_INTERVAL or not (varies(first) and varies(second)):
         return {"pearson": without_interval(), "spearman": without_interval()}
@@ -111,19 +111,3 @@ def correlations(first: Sequence[float], second: Sequence[float]) -> Correlation
         "pearson": _fisher_estimate(pearson, len(x), 1),
         "spearman": _fisher_estimate(spearman, len(x), 1 + spearman**2 / 2),
     }
-
-
-def resamples(size: int, count: int = 2000, seed: int = 0) -> Iterator[Array]:
-    """Blocks of rows of indices, `count` rows in all."""
-    generator = numpy.random.default_rng(seed)
-    block = max(1, 4_000_000 // size)
-    for done in range(0, count, block):
-        yield generator.integers(size, size=(min(block, count - done), size))
-
-
-def estimate(value: float, samples: Array | None) -> Estimate:
-    finite = numpy.empty(0) if samples is None else samples[numpy.isfinite(samples)]
-    if not numpy.isfinite(value):
-        return {"value": None, "low": None, "high": None}
-    low, high = numpy.quantile(finite, [0.025, 0.975]).tolist() if len(finite) else (None, None)
-    return {"value": float(value), "low": low, "high": high}

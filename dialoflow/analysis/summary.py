@@ -17,7 +17,7 @@ from dialoflow.analysis.observations import (
 )
 from dialoflow.analysis.statistics import Estimate, rate_estimate
 from dialoflow.data.results import FINDINGS, Finding, Result
-from dialoflow.runtime.tables import text_table, with_interval
+from dialoflow.runtime.tables import printable, text_table, with_interval
 
 
 class FindingRate(Estimate):
@@ -115,4 +115,4 @@ def summary_text(summary: Summary) -> str:
         parts += ["", text_table([["system", "finding", "replies", "share of replies [95%]"], *findings])]
     elif any(system["replies"] for system in systems):
         parts.append("No reply has a finding.")
-    return "\n".join([*parts, summary["signature"] or ""])
+    return "\n".join([*parts, printable(summary["signature"] or "")])
