@@ -19,6 +19,7 @@ from configuration_dialoflow import IGNORED
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.models.inputs import cut_utterances, dialogpt_ids, pad_rows
+from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.chunks import chunks
 from dialoflow.runtime.files import write_whole
 from dialoflow.runtime.hardware import best_device, keep_freed_memory, resolve_dtype
@@ -29,7 +30,6 @@ from dialoflow.training.corpus import load_corpus
 from dialoflow.training.recipe import parse_settings
 from dialoflow.training.resumable import ResumableTrainer
 from dialoflow.training.run import RESULTS_FILE
-from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 

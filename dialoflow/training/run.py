@@ -15,6 +15,7 @@ from transformers.trainer_utils import IntervalStrategy
 
 from configuration_dialoflow import DialoFlowConfig
 from dialoflow.data.options import report_left_out
+from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.files import write_whole
 from dialoflow.runtime.processes import refuse_unrelated_copies
 from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
@@ -22,7 +23,6 @@ from dialoflow.training.checkpoints import all_checkpoints, last_whole_checkpoin
 from dialoflow.training.corpus import ShuffledStream, data_digest, load_corpus
 from dialoflow.training.recipe import DataSettings, ModelSettings, parse_settings
 from dialoflow.training.trainer import DialoFlowTrainer
-from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 logger = logging.getLogger("dialoflow")
