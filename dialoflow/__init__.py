@@ -7,10 +7,14 @@ from dialoflow.runtime.imports import when_imported
 
 if TYPE_CHECKING:
     from configuration_dialoflow import DialoFlowConfig as DialoFlowConfig
+    from configuration_dialoflow import FlowConfig as FlowConfig
+    from dialoflow.analysis.comparison import compare as compare
     from dialoflow.data.loading import load_dialogues as load_dialogues
     from dialoflow.decoding.int8 import use_int8 as use_int8
     from dialoflow.evaluation.reference import reference_metrics as reference_metrics
+    from dialoflow.models.flow_model import FlowModel as FlowModel
     from dialoflow.models.loading import load_for_replies as load_for_replies
+    from dialoflow.models.registration import DialoFlowForConversation as DialoFlowForConversation
     from dialoflow.replies.batched import generate_replies as generate_replies
     from dialoflow.replies.chat import Chat as Chat
     from dialoflow.scoring.flow import FlowScorer as FlowScorer
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
     from dialoflow.training.collator import DialoFlowCollator as DialoFlowCollator
     from dialoflow.training.lora import lora_config as lora_config
     from dialoflow.training.trainer import DialoFlowTrainer as DialoFlowTrainer
-    from modeling_dialoflow import DialoFlowForConversation as DialoFlowForConversation
+    from flow_dialoflow import FlowHead as FlowHead
     from tokenization_dialoflow import DialoFlowTokenizer as DialoFlowTokenizer
 
 __version__ = "0.2.0"
@@ -28,10 +32,11 @@ _MODULES = {
     "Chat": "dialoflow.replies.chat",
     "DialoFlowCollator": "dialoflow.training.collator",
     "DialoFlowConfig": "configuration_dialoflow",
-    "DialoFlowForConversation": "modeling_dialoflow",
+    "DialoFlowForConversation": "dialoflow.models.registration",
     "DialoFlowTokenizer": "tokenization_dialoflow",
     "DialoFlowTrainer": "dialoflow.training.trainer",
     "DialoFlowTrainingArguments": "dialoflow.training.arguments",
+    "FlowConfig": "configuration_dialoflow",
     "FlowHead": "flow_dialoflow",
     "FlowModel": "dialoflow.models.flow_model",
     "FlowScorer": "dialoflow.scoring.flow",

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
+import re
 from typing import Any
 
-from dialoflow_cli.reading_flags import read_options
+from dialoflow_cli.reading_flags import add_input, read_options
 
 
 def flag(name: str) -> str:
@@ -22,6 +24,27 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False, int8: boo
     add_hardware(parser, int8)
 
 
+def add_scorer_input(parser: argparse.ArgumentParser) -> None:
+    """`[MODEL] INPUT...`, which `take_model` tells apart."""
+    parser.usage = f"{parser.prog} [MODEL] INPUT... [flags]"
+    add_input(parser)
+    add_hardware(parser)
+
+
+def take_model(args: argparse.Namespace) -> str | None:
+    """Move a model's name from the front of `args.input` to `args.model`. None stands for the default scorer."""
+    if not hasattr(args, "model"):
+        args.model = args.input.pop(0) if len(args.input) > 1 and _names_a_model(args.input[0]) else None
+    return args.model
+
+
+def _names_a_model(name: str) -> bool:
+    if os.path.exists(name):
+        return any(os.path.isfile(os.path.join(name, file)) for file in ("config.json", "adapter_config.json"))
+    is_file_name = re.search(r"\.([a-z]{2,7}|bz2)$", name)
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)) and not is_file_name
+
+
 def add_hardware(parser: argparse.ArgumentParser, int8: bool = False) -> None:
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16", *["int8"] * int8])
     parser.add_argument("--device", help="default: the best one there is")
@@ -31,6 +54,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-unvalidated", action="store_true", help="use a model that has not passed the swap test"
     )
+    parser.add_argument("--backbone", metavar="DIR", help="a copy of the scorer's backbone, in place of the Hub's")
     parser.add_argument("--system-column", default="system", help="names each dialogue's system; else its file does")
 
 
@@ -55,7 +79,7 @@ def add_metric(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-tokens", type=positive, help="tokens a batch")
 
 
-def log_scorer(args: argparse.Namespace, model: str) -> Any:
+def log_scorer(args: argparse.Namespace, model: str | None) -> Any:
     from dataclasses import fields
 
     from dialoflow.scoring.logs import LogScorer

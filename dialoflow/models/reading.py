@@ -22,6 +22,16 @@ class Reading:
     vectors: NDArray[Any] | None = None  # A sentence encoder's own vector of each, of length 1.
 
 
+class Follower(Protocol):
+    """Reads a dialogue a turn at a time, in a time that does not grow with it."""
+
+    def add(self, turn: Turn) -> Reading:
+        """The reading of this one turn, after those so far."""
+
+    def undo(self) -> None:
+        """Forget the turn that was just added."""
+
+
 class FlowReader(Protocol):
     @property
     def flow_checks(self) -> dict[str, Any] | None:
@@ -32,3 +42,6 @@ class FlowReader(Protocol):
 
     def read(self, dialogues: Sequence[Sequence[Turn]], left_out: Counter[str]) -> list[Reading]:
         """A reading with contexts for each dialogue, of any length. What is cut is counted in `left_out`."""
+
+    def follow(self, left_out: Counter[str]) -> Follower:
+        """Read one dialogue as it happens."""

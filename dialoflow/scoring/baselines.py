@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
@@ -14,16 +16,23 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from dialoflow import __version__
-from dialoflow.data.records import utterances_of
-from dialoflow.models.inputs import CUT_TOKENS, dialogpt_ids, pad_inputs
-from dialoflow.models.loading import weights_digest
+from dialoflow.data.records import turns_of
+from dialoflow.data.results import Result
+from dialoflow.data.turns import content_digest, reply_indices
+from dialoflow.models.inputs import CUT_TOKENS, dialogpt_ids, encode_ends, pad_inputs
 from dialoflow.runtime.hardware import best_device, resolve_dtype
 from dialoflow.runtime.precision import narrow_head, narrow_products
-from dialoflow.scoring.flow import refuse_assumed_roles
+from dialoflow.scoring.protocols import NO_REPLY, greeting_length
+from dialoflow.scoring.signature import BASELINE_RULES, model_identity, signature
+from dialoflow.scoring.validation import refuse_assumed_roles
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE, DialoFlowTokenizer
 
 _LONGEST_WINDOW = 1024
+# Settings that say how a model was trained or saved, and not what it computes.
+_IDLE_SETTINGS = re.compile(
+    r".*(drop|dropout|_weight|_version|name_or_path)|(summary|ranking|task)_.*|architectures|auto_map|dtype|use_cache"
+    r"|initializer_range|flow_checks|fresh_heads"
+)
 
 
 def read_follow_ups(path: str | None) -> dict[str, list[str]]:
@@ -70,38 +79,48 @@ class LanguageModelScorer:
         if self._end is None:
             raise ValueError(f"The tokenizer of {path} has no end token to put between utterances.")
         self.left_out: Counter[str] = Counter()
-        dtype_name = str(self.dtype).removeprefix("torch.")
-        self.signature = f"model:{weights_digest(self.model)}|metric:{metric}|version:{__version__}|dtype:{dtype_name}"
-        if self.dtype != torch.float32:
-            self.signature += "|head:centred"
+        changed = self.model.config.to_diff_dict().items()
+        settings = {name: value for name, value in changed if not _IDLE_SETTINGS.fullmatch(name)}
+        identity = model_identity(self.model.state_dict().items(), settings | {"end": self._end}, self.tokenizer)
+        parts = {"model": identity, "metric": metric, "rules": BASELINE_RULES}
         if metric == "fed":
-            self.signature += f"|follow-ups:{zlib.crc32(json.dumps(self.follow_ups).encode()):08x}"
+            parts["follow_ups"] = f"{zlib.crc32(json.dumps(self.follow_ups).encode()):08x}"
+        self.signature = signature(self.dtype, **parts)
         narrow_products(self.model, self.dtype)
         narrow_head(self.model, self.dtype)
 
     @torch.no_grad()
-    def score(self, dialogues: Sequence[Any]) -> list[dict[str, Any]]:
+    def score(self, dialogues: Sequence[Any]) -> list[Result]:
         refuse_assumed_roles(dialogues)
         results = []
-        for messages in utterances_of(dialogues, self.left_out):
-            bot_turns = [turn for turn, message in enumerate(messages) if message["role"] == "assistant"]
-            value = None
-            if bot_turns:
-                utterances = self._encode([message["content"] for message in messages[: bot_turns[-1] + 1]])
-                value = (
-                    self._perplexity(utterances, bot_turns) if self.metric == "perplexity" else self._fed(utterances)
-                )
-            reason = None if bot_turns else "the bot has no turn"
-            results.append({self.metric: value, "reason": reason, "signature": self.signature})
+        for number, turns in enumerate(turns_of(dialogues, self.left_out)):
+            result = Result(id=number, content=content_digest(turns), reason=None, signature=self.signature)
+            turns = turns[greeting_length(turns) :]
+            if replies := reply_indices(turns):
+                value = self._value([turn["content"] for turn in turns[: replies[-1] + 1]], replies)
+            else:
+                value, result["reason"] = None, NO_REPLY
+            if self.metric == "perplexity":
+                result["perplexity"] = value
+            else:
+                result["fed"] = value
+            results.append(result)
         return results
+
+    def _value(self, texts: list[str], replies: list[int]) -> float:
+        utterances = self._encode(texts)
+        if self.metric == "perplexity":
+            return self._perplexity(utterances, replies)
+        # FED looks at the last turn alone, and a model may not mind silence.
+        silent = sum(not texts[turn] for turn in replies) / len(replies)
+        return (1 - silent) * self._fed(utterances) - silent * math.log(self.model.config.vocab_size)
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         if self._has_markers:
-            encoded = self.tokenizer.encode_texts(texts)
+            encoded = self.tokenizer.encode_texts(texts, self.left_out)
         else:
-            encoded = self.tokenizer(
-                texts, add_special_tokens=False, split_special_tokens=True, verbose=False
-            ).input_ids
+            encode = partial(self.tokenizer, add_special_tokens=False, split_special_tokens=True, verbose=False)
+            encoded = encode_ends(lambda parts: encode(parts).input_ids, texts, self.window, self.left_out)
         longest = self.window // 2 - MARKERS_PER_UTTERANCE
         self.left_out[CUT_TOKENS] += sum(max(len(text) - longest, 0) for text in encoded)
         return [text[:longest] for text in encoded]
@@ -131,10 +150,11 @@ class LanguageModelScorer:
         )
 
     def _perplexity(self, utterances: list[list[int]], bot_turns: list[int]) -> float:
-        perplexities = []
+        # An empty reply counts as a blind guess, however well the model predicts a lone end token.
+        perplexities = [float(self.model.config.vocab_size) for turn in bot_turns if not utterances[turn]]
         for start, first_new, end in DialoFlowTokenizer.windows(utterances, self.window, self.window // 4):
             ids, spans = self._join(utterances[start:end])
-            scored = [spans[turn - start] for turn in bot_turns if first_new <= turn < end]
+            scored = [spans[turn - start] for turn in bot_turns if first_new <= turn < end and utterances[turn]]
             if places := [place for span in scored for place in span]:
                 before = torch.tensor(places) - 1
                 logits = self._forward(input_ids=torch.tensor([ids]), logits_to_keep=before, use_cache=False).logits[0]

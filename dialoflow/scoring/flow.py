@@ -1,186 +1,176 @@
-"""The Flow score of dialogues."""
+"""Score dialogues: the Flow score, a quality from 0 to 1, and what is wrong with each reply."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
+import numpy
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from dialoflow import __version__
 from dialoflow.data.options import report_left_out
-from dialoflow.data.records import file_of, utterances_of
+from dialoflow.data.records import turns_of
+from dialoflow.data.results import Result
+from dialoflow.data.turns import ROLES, Turn, content_digest
+from dialoflow.models.flow_model import FlowModel, is_flow_model
 from dialoflow.models.loading import weights_digest
+from dialoflow.models.reading import FlowReader, Reading
+from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.chunks import chunks
 from dialoflow.runtime.hardware import best_device, resolve_dtype
 from dialoflow.runtime.precision import narrow_products
-from dialoflow.scoring.protocols import AUTHORS_FIRST_SCORED, PROTOCOLS, authors_cut, authors_lines, flow_score
-from dialoflow.scoring.windows import Window, by_token_budget, cover, default_token_budget, window_inputs
-from modeling_dialoflow import DialoFlowForConversation
+from dialoflow.scoring.conversation_model import ConversationReader
+from dialoflow.scoring.live import LiveScorer
+from dialoflow.scoring.protocols import NO_REPLY, PROTOCOLS, authors_lines, flow_score, greeting_length, with_greeting
+from dialoflow.scoring.quality import FitJudge, Judge, judge_dialogue
+from dialoflow.scoring.signature import SCORING_RULES, signature
+from dialoflow.scoring.validation import refuse_assumed_roles, why_unvalidated
 from tokenization_dialoflow import DialoFlowTokenizer
 
 CHUNK_DIALOGUES = 256
-
-
-@dataclass
-class Reading:
-    """A dialogue as the protocol cut it, and what the model made of each utterance."""
-
-    texts: list[str]
-    bot_turns: list[int]
-    similarities: list[float]
-    contexts: Tensor | None = None  # (utterances, width): the context after each
-    predicted_influences: Tensor | None = None
-
-
-def why_unvalidated(config: Any) -> str | None:
-    checks = config.flow_checks or {}
-    if checks.get("source") == "authors" or checks.get("swap_rate_low", 0) > 0.5:
-        return None
-    if "swap_rate" not in checks:
-        command = "dialoflow train --model_name_or_path MODEL --validation_file FILE --output_dir NEW"
-        return f"these weights have not been given the swap test; `{command}` saves a tested copy"
-    return (
-        f"it preferred the true reply in {checks['swap_rate']:.0%} of {checks['swap_pairs']:.0f} swaps (95% interval "
-        f"{checks['swap_rate_low']:.1%} to {checks['swap_rate_high']:.1%}), which is not clearly above chance"
-    )
-
-
-def refuse_assumed_roles(dialogues: Iterable[Any]) -> None:
-    for row in dialogues:
-        if isinstance(row, Mapping) and row.get("roles_assumed"):
-            raise ValueError(
-                f"Dialogue {row.get('id')} of {file_of(row)} has the speakers {row['roles_assumed']}. "
-                "Say which is the bot with --bot-role (`bot_role=` in `load_dialogues`)."
-            )
+DEFAULT_SCORER = Path(__file__).parent.parent / "models" / "default_scorer"
 
 
 class FlowScorer:
-    """Scores how closely a bot's replies follow the flow that the model expects. Lower is better.
+    """Scores a bot's replies by how they follow the flow that a model expects.
 
     Attributes:
-        signature: Names the weights, protocol, version and dtype. Compare only scores with the same one.
+        signature: Names all that decides the numbers. Compare only scores with the same one.
+        unvalidated: Why the model's scores may mean nothing, or None.
         left_out: Counts of what the last call of `score` dropped or cut.
     """
 
     def __init__(
         self,
         model: Any,
-        tokenizer: DialoFlowTokenizer,
+        tokenizer: Any = None,
         protocol: str = "default",
         dtype: str | torch.dtype = "auto",
         allow_unvalidated: bool = False,
         batch_tokens: int | None = None,
+        judge: Judge | None = None,
     ) -> None:
+        """`model` is a `DialoFlowForConversation`, with its tokenizer, or a `FlowModel`, which has its own dtype."""
         if protocol not in PROTOCOLS:
             raise ValueError(f"Unknown protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}.")
-        self.unvalidated = why_unvalidated(model.config)
+        self.model, self.tokenizer, self.protocol = model.eval(), tokenizer, protocol
+        self.reader: FlowReader
+        if isinstance(model, FlowModel):
+            if protocol != "default":
+                raise ValueError("The authors' protocol needs a GPT-2 DialoFlow model, such as theirs. Name one.")
+            self.reader, self.dtype = model, model.dtype
+            model.backbone.batch_tokens = batch_tokens
+        else:
+            exact = (protocol, dtype) == ("authors", "auto") or resolve_dtype(dtype, model.device) == torch.float32
+            self.dtype = model.dtype if exact else resolve_dtype(dtype, model.device)  # Narrow weights stay so.
+            self.reader = ConversationReader(model, tokenizer, self.dtype, batch_tokens)
+        self.judge = judge or FitJudge(model.config.ranking_threshold)
+        self.flow_checks = self.reader.flow_checks or {}
+        self.unvalidated = why_unvalidated(self.flow_checks)
         if self.unvalidated and not allow_unvalidated:
             raise ValueError(
                 f"The Flow score of {model.name_or_path or 'this model'} may mean nothing: {self.unvalidated}. "
                 "Pass --allow-unvalidated (`allow_unvalidated=True`) to score all the same."
             )
-        self.model, self.tokenizer, self.protocol = model.eval(), tokenizer, protocol
-        self.dtype = torch.float32 if (protocol, dtype) == ("authors", "auto") else resolve_dtype(dtype, model.device)
-        if self.dtype == torch.float32:
-            self.dtype = model.dtype  # Weights that were loaded narrower stay so.
-        self.batch_tokens = batch_tokens or default_token_budget(model.device)
         self.left_out: Counter[str] = Counter()
-        self.weights = weights_digest(model)
-        parts = {"model": self.weights, "protocol": protocol, "version": __version__}
-        parts["dtype"] = str(self.dtype).removeprefix("torch.")
-        self.signature = "|".join(f"{name}:{value}" for name, value in parts.items())
+        identity = self.reader.identity()
+        self.weights = identity if isinstance(model, FlowModel) else weights_digest(model)  # Calibrations store it.
+        rules = f"{SCORING_RULES}-{self.judge.digest}"
+        self.signature = signature(self.dtype, model=identity, protocol=protocol, rules=rules)
         self.signature += "|unvalidated" if self.unvalidated else ""
 
     @classmethod
     def from_pretrained(
         cls,
-        path: str,
+        path: str | os.PathLike[str] | None = None,
         protocol: str = "default",
         dtype: str | torch.dtype = "auto",
         allow_unvalidated: bool = False,
         device: str | torch.device | None = None,
         batch_tokens: int | None = None,
-    ) -> FlowScorer:
+        backbone: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """A checkpoint's folder or Hub id, or without one the scorer that ships with the package.
+
+        `backbone` is a folder with a copy of a `FlowModel`'s backbone, to use in place of the Hub's.
+        """
+        path = os.fspath(path or DEFAULT_SCORER)
+        if is_flow_model(path):
+            head = FlowModel.from_pretrained(path, backbone and os.fspath(backbone), dtype, device)
+            return cls(head, None, protocol, dtype, allow_unvalidated, batch_tokens, None)
+        if backbone:
+            raise ValueError(f"{path} holds its own backbone, and takes no other.")
         model = DialoFlowForConversation.from_pretrained(path, dtype=torch.float32).to(device or best_device())
         scorer = cls(model, DialoFlowTokenizer.from_pretrained(path), protocol, dtype, allow_unvalidated, batch_tokens)
         narrow_products(model, scorer.dtype)
         return scorer
 
-    def score(self, dialogues: Iterable[Any]) -> list[dict[str, Any]]:
-        """A result for each dialogue, or each row with `messages`, in input order.
+    def live(self) -> LiveScorer:
+        """A scorer for one conversation that is still going on."""
+        if self.protocol != "default":
+            raise ValueError("A live conversation is scored by the default protocol.")
+        return LiveScorer(self.reader, self.judge)
 
-        A result has `id`, `flow_score` (None, with a `reason`, if no turn is scored), `similarities` (one an
-        utterance), `bot_turns` (the indices of the scored ones), `turn_scores` (their Flow scores) and `signature`.
-        """
+    def score(self, dialogues: Iterable[Any]) -> list[Result]:
+        """A result for each dialogue, or each row with `messages`, in input order."""
         if isinstance(dialogues, str | Mapping):
             raise ValueError(f"Pass a list of dialogues, not a {type(dialogues).__name__}.")
         self.left_out = Counter()
-        results: list[dict[str, Any]] = []
+        results: list[Result] = []
         for chunk in chunks(dialogues, CHUNK_DIALOGUES):
-            for dialogue, reading in zip(chunk, self.read(chunk, first_number=len(results) + 1), strict=True):
-                identifier = dialogue.get("id", len(results)) if isinstance(dialogue, Mapping) else len(results)
-                results.append({"id": identifier, **self.result(reading)})
+            results += [result for _, result in self.read_and_score(chunk, len(results))]
         report_left_out(self.left_out, "Left out of the scores")
         return results
 
-    def result(self, reading: Reading) -> dict[str, Any]:
+    def read(self, dialogues: Sequence[Any]) -> list[Reading]:
+        """Each dialogue's similarities, contexts and predicted influences, with a row for every turn."""
+        return self._read(dialogues, 0)[1]
+
+    def read_and_score(self, dialogues: Sequence[Any], first_id: int = 0) -> list[tuple[Reading, Result]]:
+        found = []
+        for number, (dialogue, turns, reading) in enumerate(
+            zip(dialogues, *self._read(dialogues, first_id), strict=True), first_id
+        ):
+            identifier = dialogue.get("id", number) if isinstance(dialogue, Mapping) else number
+            found.append((reading, self._result(identifier, turns, reading)))
+        return found
+
+    def expected_words(self, influence: NDArray[Any]) -> list[str]:
+        """The words that a predicted influence favours; none if the model has no bag-of-words head."""
+        return self.reader.expected_words(influence) if isinstance(self.reader, ConversationReader) else []
+
+    def _read(self, dialogues: Sequence[Any], first_id: int) -> tuple[list[list[Turn]], list[Reading]]:
+        every = turns_of(dialogues, self.left_out if self.protocol == "default" else Counter(), first_id + 1)
+        if self.protocol == "authors":
+            assert isinstance(self.reader, ConversationReader)
+            readings = self.reader.read_as_the_authors(list(map(authors_lines, dialogues)), self.left_out)
+        else:
+            refuse_assumed_roles(dialogues)
+            read = self.reader.read([turns[greeting_length(turns) :] for turns in every], self.left_out)
+            readings = list(map(with_greeting, every, read))
+        if not all(numpy.isfinite(reading.similarities).all() for reading in readings):
+            raise ValueError(f"The model's states are not finite in {self.dtype}. Try float32, or other weights.")
+        return every, readings
+
+    def _result(self, identifier: str | int, turns: list[Turn], reading: Reading) -> Result:
+        content, reason = content_digest(turns), NO_REPLY
+        if self.protocol == "authors":
+            turns = [Turn(role=ROLES[index % 2], content=text.strip()) for index, text in enumerate(reading.texts)]
+            reason = "the authors' protocol needs 4 utterances"
         scored = [reading.similarities[turn] for turn in reading.bot_turns]
-        reason = "the bot has no turn" if self.protocol == "default" else "the authors' protocol needs 4 utterances"
+        verdict = judge_dialogue(self.judge, turns, reading)
         return {
+            "id": identifier,
+            "quality": verdict.quality,
             "flow_score": flow_score(scored) if scored else None,
             "reason": None if scored else reason,
+            "out_of_scope": verdict.out_of_scope,
+            "turns": verdict.turns,
             "similarities": reading.similarities,
             "bot_turns": reading.bot_turns,
             "turn_scores": [flow_score([value]) for value in scored],
+            "content": content,
             "signature": self.signature,
         }
-
-    def read(self, dialogues: Sequence[Any], with_states: bool = False, first_number: int = 1) -> list[Reading]:
-        """Each dialogue's similarities and, `with_states`, its contexts and predicted influences."""
-        readings, windows = self._plan(dialogues, first_number)
-        states: list[list[Tensor]] = [[] for _ in readings]
-        for window, similarities, state in self._run(windows, with_states):
-            new = slice(window.first_new - window.start, None)
-            readings[window.dialogue].similarities += similarities[new].tolist()
-            states[window.dialogue].append(state[new])
-        for reading, parts in zip(readings, states, strict=True):
-            if with_states:
-                joined = torch.cat(parts) if parts else torch.zeros(0, 2, self.model.config.n_embd)
-                reading.contexts, reading.predicted_influences = joined.unbind(1)
-        return readings
-
-    def _plan(self, dialogues: Sequence[Any], first_number: int) -> tuple[list[Reading], list[Window]]:
-        if self.protocol == "default":
-            refuse_assumed_roles(dialogues)
-            utterances = utterances_of(dialogues, self.left_out, first_number)
-            readings = [
-                Reading(
-                    [message["content"] for message in messages],
-                    [turn for turn, message in enumerate(messages) if message["role"] == "assistant"],
-                    [],
-                )
-                for messages in utterances
-            ]
-            encoded = self.tokenizer.encode_dialogues(utterances)
-            return readings, cover(self.tokenizer, encoded, self.model.config, self.left_out)
-        readings, windows = [], []
-        for index, lines in enumerate(map(authors_lines, dialogues)):
-            kept = authors_cut(self.tokenizer.encode_texts(lines), self.model.config, self.left_out)
-            readings.append(Reading(lines[: len(kept)], list(range(AUTHORS_FIRST_SCORED, len(kept), 2)), []))
-            if kept:
-                windows.append(Window(index, 0, 0, len(kept), self.tokenizer.join(kept)))
-        return readings, windows
-
-    def _run(self, windows: Sequence[Window], with_states: bool) -> Iterator[tuple[Window, Tensor, Tensor]]:
-        device = self.model.device
-        for batch in by_token_budget(windows, lambda window: len(window.ids), self.batch_tokens):
-            with torch.no_grad(), torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-                flow = self.model.read_flow(**window_inputs(batch, device))
-            similarities = flow.similarities.cpu()
-            if not similarities.isfinite().all():
-                raise ValueError(f"The model's states are not finite in {self.dtype}. Try float32, or other weights.")
-            states = torch.stack([flow.after, flow.predicted_influences], 1).cpu() if with_states else similarities
-            counts = flow.dialogues.turn_counts
-            yield from zip(batch, similarities.split(counts), states.split(counts), strict=True)

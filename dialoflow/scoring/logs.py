@@ -1,33 +1,30 @@
 """Score the dialogues of log files: the work behind `score`, `compare`, `correlate` and `calibrate`."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy
-
-from dialoflow.analysis.answers import METRICS, agreement, direction
-from dialoflow.analysis.calibration import MIN_RATED, Calibration, cross_validate, features
-from dialoflow.data.files import Source, expand, json_lines
+from dialoflow.analysis.calibration import Calibration
+from dialoflow.data.files import Source, expand
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions, report_left_out
-from dialoflow.data.ratings import USUAL_RATINGS, length_baselines, number_in, rating_of, system_of
+from dialoflow.data.ratings import system_of
+from dialoflow.data.records import Dialogue
+from dialoflow.data.results import Result
+from dialoflow.models.reading import Reading
 from dialoflow.runtime.chunks import chunks
 from dialoflow.runtime.processes import processes
-from dialoflow.runtime.resumable_output import Row, stream_results
+from dialoflow.runtime.resumable_output import stream_results
 from dialoflow.scoring.baselines import LanguageModelScorer
 from dialoflow.scoring.flow import CHUNK_DIALOGUES, FlowScorer
-
-_BASELINES = {"turn_count": 1, "reply_length": 1}
 
 
 @dataclass
 class LogScorer:
-    """A metric, and how to read the logs that it scores. The model loads on first use."""
+    """A metric, and how to read the logs that it scores. The model, or without one the default, loads on first use."""
 
-    model: str
+    model: str | None
     options: ReadOptions
     metric: str = "flow_score"
     protocol: str = "default"
@@ -38,15 +35,18 @@ class LogScorer:
     calibration: str | None = None
     follow_ups: str | None = None
     batch_tokens: int | None = None
+    backbone: str | None = None
 
     @cached_property
     def scorer(self) -> Any:
         device = self.device or processes().device
         if self.metric == "flow_score":
-            settings = (self.protocol, self.dtype, self.allow_unvalidated, device, self.batch_tokens)
+            settings = (self.protocol, self.dtype, self.allow_unvalidated, device, self.batch_tokens, self.backbone)
             return FlowScorer.from_pretrained(self.model, *settings)
-        if self.protocol != "default":
-            raise ValueError("--protocol applies to the Flow score alone.")
+        if self.protocol != "default" or self.backbone:
+            raise ValueError("--protocol and --backbone apply to the Flow score alone.")
+        if self.model is None:
+            raise ValueError(f"--metric {self.metric} needs a causal language model: name one before the input.")
         return LanguageModelScorer(self.model, self.metric, self.dtype, device, self.follow_ups)
 
     @cached_property
@@ -65,13 +65,36 @@ class LogScorer:
         return self.scorer.signature + (f"|supervised:{self.head.digest}" if self.head else "")
 
     def scored(
-        self, source: Source, output: str | None = None, overwrite: bool = False, to_stdout: bool = False
-    ) -> Iterator[tuple[Row, Row]]:
-        """Each dialogue of `source` with its result."""
+        self,
+        source: Source,
+        output: str | None = None,
+        overwrite: bool = False,
+        to_stdout: bool = False,
+        on_reading: Callable[[Dialogue, Reading], None] | None = None,
+    ) -> Iterator[tuple[Dialogue, Result]]:
+        """Each dialogue of `source` with its result. `on_reading` is called before each, if there are readings."""
         expand(source, ReadOptions())  # A mistyped name should not wait for the model.
+        readings: dict[str, Reading] = {}
+
+        def work(rows: list[Dialogue]) -> list[Result]:
+            found = self.read_and_score(rows)
+            readings.update({result["content"]: reading for reading, result in found if reading and on_reading})
+            return [result for _, result in found]
+
         rows = read_dialogues(source, self.options)
         settings = f"{self.signature}|{self.system_column}"
-        yield from stream_results(rows, self.score_rows, settings, output, overwrite, CHUNK_DIALOGUES, to_stdout)
+        scored: Iterator[Any] = stream_results(rows, work, settings, output, overwrite, CHUNK_DIALOGUES, to_stdout)
+        if on_reading is None or self.metric != "flow_score":
+            yield from scored
+        else:
+            for pairs in chunks(scored, CHUNK_DIALOGUES):
+                # An earlier run, or another process, made these results.
+                unread = {result["content"]: row for row, result in pairs if result["content"] not in readings}
+                readings.update(zip(unread, self.scorer.read(list(unread.values())), strict=True))
+                for row, result in pairs:
+                    on_reading(row, readings[result["content"]])
+                    yield row, result
+                readings.clear()
         self.report()
 
     def report(self) -> None:
@@ -79,122 +102,14 @@ class LogScorer:
         self.options.left_out.clear()
         self.scorer.left_out.clear()
 
-    def score_rows(self, rows: list[Row]) -> list[Row]:
+    def read_and_score(self, rows: list[Dialogue]) -> list[tuple[Reading | None, Result]]:
+        """The baselines have no readings."""
         if self.metric == "flow_score":
-            readings = self.scorer.read(rows, with_states=self.head is not None)
-            results = [self.scorer.result(reading) for reading in readings]
-            for result, reading in zip(results, readings, strict=True):
-                if self.head:
-                    result |= {"predicted_rating": self.head.predict(reading), "predicted_rating_is": "supervised"}
+            found = self.scorer.read_and_score(rows)
         else:
-            results = self.scorer.score(rows)
-        return [
-            {"id": row["id"], "system": system_of(row, self.system_column), **result, "signature": self.signature}
-            for row, result in zip(rows, results, strict=True)
-        ]
-
-    def calibrate(self, source: Source, rating_column: str | None, output: str) -> dict[str, Any]:
-        """Fit and save a head. The agreement that this returns is from dialogues that the head had not seen."""
-        left_out = self.options.left_out
-        rated, inputs = [], []
-        for rows in chunks(_rated(read_dialogues(source, self.options), rating_column, left_out), CHUNK_DIALOGUES):
-            for (row, rating), reading in zip(rows, self.scorer.read([row for row, _ in rows], True), strict=True):
-                if not reading.bot_turns:
-                    left_out["dialogues without a score"] += 1
-                    continue
-                inputs.append(features(reading))
-                scores = {"flow_score": self.scorer.result(reading)["flow_score"], **length_baselines(row)}
-                rated.append({"system": system_of(row, self.system_column), "rating": rating, **scores})
-        self.report()
-        ratings = numpy.array([row["rating"] for row in rated])
-        if len(rated) < MIN_RATED or numpy.ptp(ratings) == 0:
-            raise ValueError(
-                f"A calibration needs {MIN_RATED} dialogues, with ratings that vary; {len(rated)} are rated."
-            )
-        predictions, method = cross_validate(numpy.stack(inputs), ratings, [row["system"] for row in rated])
-        for row, prediction in zip(rated, predictions, strict=True):
-            row["predicted_rating"] = prediction
-        Calibration.fit(numpy.stack(inputs), ratings, self.scorer.weights).save(output)
-        found = agreement(rated, {"predicted_rating": 1, "flow_score": -1, **_BASELINES})
-        return found | {"note": method, "signature": self.scorer.signature}
-
-
-def _rated(rows: Iterator[Row], column: str | None, left_out: Counter[str]) -> Iterator[tuple[Row, float]]:
-    found = False
-    for row in rows:
-        if (rating := rating_of(row, column, left_out)) is None:
-            left_out["dialogues without a rating"] += 1
-        else:
-            found = True
-            yield row, rating
-    if not found:
-        raise ValueError(
-            f"No dialogue has a rating in {column or ', '.join(USUAL_RATINGS)}. Name it with --rating-column."
-        )
-
-
-def stored_results(path: str) -> list[Row]:
-    """The results in a file of `dialoflow score`."""
-    results = []
-    for where, record in json_lines(path):
-        is_result = isinstance(record, dict) and {"id", "signature"} <= record.keys() and record.keys() & set(METRICS)
-        if not is_result or not all(isinstance(record.get(name), int | float | None) for name in METRICS):
-            raise ValueError(f"{where}: not a result of `dialoflow score`. To score logs, name a model first.")
-        results.append(record)
-    return results
-
-
-def correlate(
-    source: Source,
-    options: ReadOptions,
-    scorer: LogScorer | None,
-    score_files: Sequence[str],
-    score_columns: dict[str, int | None],
-    rating_column: str | None,
-    system_column: str,
-    half: str | None = None,
-) -> dict[str, Any]:
-    """Agreement with the ratings of a model's scores, of saved results and of columns, on the dialogues all cover.
-
-    `score_columns` gives each column's sign, or None for that of the metric of its name. `half` keeps the `even` or
-    `odd` rated dialogues of each system, counting from 0.
-    """
-    left_out = options.left_out
-    signs = {name: sign or direction(name) for name, sign in score_columns.items()}
-    saved = [_by_id(path) for path in score_files]
-    signatures: dict[str, None] = {}
-    items: list[Row] = []
-    numbers: Counter[str] = Counter()
-    for rows in chunks(_rated(read_dialogues(source, options), rating_column, left_out), CHUNK_DIALOGUES):
-        kept: list[tuple[Row, Row]] = []
-        for row, rating in rows:
-            system = system_of(row, system_column)
-            numbers[system] += 1
-            if half in (None, "even" if numbers[system] % 2 else "odd"):
-                stored = {name: number_in(row, name, Counter()) for name in score_columns}
-                kept.append((row, {"system": system, "rating": rating, **stored, **length_baselines(row)}))
-        sources = [[results.get((item["system"], row["id"]), {}) for row, item in kept] for results in saved]
-        for results in sources + ([scorer.score_rows([row for row, _ in kept])] if scorer else []):
-            for (_, item), result in zip(kept, results, strict=True):
-                for name in filter(result.__contains__, METRICS):
-                    if name in item:
-                        raise ValueError(f"Two of the sources give a {name}. Correlate them one at a time.")
-                    item[name], signs[name] = result[name], direction(name)
-                    signatures[result["signature"]] = None
-        items += [item for _, item in kept]
-    complete = [item for item in items if all(item.get(name) is not None for name in signs)]
-    left_out["rated dialogues without a score"] += len(items) - len(complete)
-    report_left_out(left_out + (scorer.scorer.left_out if scorer else Counter()))
-    if len(complete) < 3 or not signs:
-        raise ValueError(
-            f"Under 3 rated dialogues have scores ({', '.join(signs) or 'no id matches the saved results'})."
-        )
-    return agreement(complete, signs | _BASELINES) | {"signature": "\n".join(signatures)}
-
-
-def _by_id(path: str) -> dict[tuple[str, str], Row]:
-    results = stored_results(path)
-    by_id = {(str(result.get("system")), str(result["id"])): result for result in results}
-    if len(by_id) < len(results):
-        raise ValueError(f"{path}: an id stands twice in one system, so scores cannot be matched to ratings.")
-    return by_id
+            found = [(None, result) for result in self.scorer.score(rows)]
+        for row, (reading, result) in zip(rows, found, strict=True):
+            result |= {"id": row["id"], "system": system_of(row, self.system_column), "signature": self.signature}
+            if self.head:
+                result |= {"predicted_rating": self.head.predict(reading, result), "predicted_rating_is": "supervised"}
+        return found

@@ -6,18 +6,43 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy
+
+from dialoflow.data.turns import Turn, reply_indices
+from dialoflow.models.reading import Reading
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE, SILENT_ROLES, message_text
 
 PROTOCOLS = ("default", "authors")
+NO_REPLY = "the bot has no turn after the user's"
 AUTHORS_FIRST_SCORED = 3
 _AUTHORS_UTTERANCE_TOKENS = 128
 _AUTHORS_DIALOGUE_TOKENS = 1000
 _AUTHORS_MARGIN = 10
+_LEAST_FIT = 0.01  # An empty reply has s = -1, whose logarithm would leave no other turn a say.
 
 
 def flow_score(similarities: Sequence[float]) -> float:
     """2 ^ (-mean ln((s + 1) / 2)). The mix of bases is that of the published scores."""
-    return 2 ** -fmean(math.log(max((value + 1) / 2, 1e-12)) for value in similarities)
+    return 2 ** -fmean(math.log(max((value + 1) / 2, _LEAST_FIT)) for value in similarities)
+
+
+def greeting_length(turns: Sequence[Turn]) -> int:
+    """1 if the bot speaks before the user. The model does not read that turn, so that it cannot move a score."""
+    return int(bool(turns) and turns[0]["role"] == "assistant")
+
+
+def with_greeting(turns: Sequence[Turn], reading: Reading) -> Reading:
+    """Put the greeting back, as a turn that moves nothing, and give an empty reply the worst similarity there is."""
+    greeting = greeting_length(turns)
+    texts = [turn["content"] for turn in turns]
+    similarities = [0.0] * greeting + reading.similarities
+    arrays = (reading.contexts, reading.predicted_influences, reading.vectors)
+    return Reading(
+        texts,
+        reply_indices(turns),
+        [value if text else -1.0 for text, value in zip(texts, similarities, strict=True)],
+        *(array if array is None or not greeting else numpy.pad(array, ((1, 0), (0, 0))) for array in arrays),
+    )
 
 
 def authors_lines(dialogue: Any) -> list[str]:

@@ -4,7 +4,7 @@ import datasets
 import evaluate
 
 import dialoflow
-import dialoflow.analysis.answers
+import dialoflow.analysis.summary
 
 _INPUTS = """
 Args:
@@ -33,7 +33,7 @@ class FlowScore(evaluate.Metric):
 
     def _compute(self, dialogues: list, model_id: str, **options: object) -> dict:
         results = dialoflow.FlowScorer.from_pretrained(model_id, **options).score(dialogues)
-        summary = dialoflow.analysis.answers.summarise(results)
+        summary = dialoflow.analysis.summary.summarise(results)
         mean = summary["systems"][0]["flow_score"]
         return {
             "flow_score": mean["value"],
