@@ -149,7 +149,7 @@ class FlowScorer:
         else:
             refuse_assumed_roles(dialogues)
             read = self.reader.read([turns[greeting_length(turns) :] for turns in every], self.left_out)
-            readings = list(map(with_greeting, every, read))
+            readings = list(map(with_greeting, every, read, strict=True))
         if not all(numpy.isfinite(reading.similarities).all() for reading in readings):
             raise ValueError(f"The model's states are not finite in {self.dtype}. Try float32, or other weights.")
         return every, readings

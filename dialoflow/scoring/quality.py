@@ -77,10 +77,8 @@ class Verdict(NamedTuple):
 
 def judge_turn(index: int, fit: Fit | None, found: Sequence[Finding]) -> TurnResult:
     """`fit` is None where the model cannot judge. Any other fault of the reply explains a poor fit better."""
-    explained = any(not finding.startswith("user_") for finding in found)
-    findings = [
-        name for name in FINDINGS if name in found or (name == "off_topic" and fit and fit.off_topic and not explained)
-    ]
+    off_topic = fit is not None and fit.off_topic and all(finding.startswith("user_") for finding in found)
+    findings = [name for name in FINDINGS if name in found or (name == "off_topic" and off_topic)]
     kept = min((KEPT_WITH[finding] for finding in findings), default=1.0)
     return {"index": index, "quality": None if fit is None else fit.quality * kept, "findings": findings}
 

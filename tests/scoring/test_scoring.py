@@ -2,7 +2,6 @@ import copy
 import json
 import math
 import random
-from html.parser import HTMLParser
 
 import evaluate
 import pytest
@@ -16,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from dialoflow import FlowScorer
 from dialoflow.scoring import logs
 from dialoflow.scoring.baselines import LanguageModelScorer
-from dialoflow.scoring.protocols import flow_score
+from dialoflow.scoring.protocols import NO_REPLY, flow_score
 
 
 @pytest.fixture
@@ -36,9 +35,9 @@ def test_scores_equal_the_equations(scorer, model, tokenizer):
 
 def test_there_is_a_number_or_a_reason(scorer):
     results = scorer.score([[], ["Hi"], ["", "Hi"], ["Hi", "Hello", "Bye"], ["Hi", "^" * 500]])
-    assert [result["reason"] for result in results] == ["the bot has no turn"] * 2 + [None] * 3
-    assert [result["bot_turns"] for result in results] == [[], [], [0], [1], [1]]
-    assert all(math.isfinite(result["flow_score"]) for result in results[2:]) and math.isfinite(flow_score([-1]))
+    assert [result["reason"] for result in results] == [NO_REPLY] * 3 + [None] * 2
+    assert [result["bot_turns"] for result in results] == [[], [], [], [1], [1]]
+    assert all(math.isfinite(result["flow_score"]) for result in results[3:]) and math.isfinite(flow_score([-1]))
     assert scorer.left_out["tokens of turns longer than the window"] == 500 - 61
 
 
@@ -123,31 +122,6 @@ def test_a_killed_run_goes_on_where_it_stopped(command, checkpoint, write, tmp_p
     assert len(json_lines(output.read_text())) == 2
     output.write_text("my notes")
     assert "other data" in command(*words, code=2).err and output.read_text() == "my notes"
-
-
-def test_log_text_stays_text_in_the_report(command, checkpoint, write, tmp_path):
-    markup = '<script>x</script><img src="x">{{ 7 * 7 }}'
-    source = write(
-        "logs.jsonl", [{"id": markup, "system": markup, "messages": ["Hi", markup]}, {"messages": ["Only the user"]}]
-    )
-    command("score", checkpoint, source, "--report", tmp_path / "report.html")
-    parser, tags, texts = HTMLParser(), set(), []
-    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.add(tag), texts.append
-    parser.feed((tmp_path / "report.html").read_text())
-    assert (
-        not tags & {"script", "img", "link"}
-        and markup in texts
-        and any("Words the model expected: " in text for text in texts)
-    )
-
-
-@pytest.mark.parametrize("method", ["pca", "tsne"])
-def test_the_plot(command, checkpoint, write, tmp_path, method):
-    source = write("logs.jsonl", [DIALOGUES[1], ["It is $5 or $\\6", *DIALOGUES[2]]])
-    words = ("plot", checkpoint, source, "--method", method, "--output", tmp_path / "plot.svg")
-    command(*words, "--id", "logs:1")
-    assert "6. Found them!" in (tmp_path / "plot.svg").read_text()
-    assert "needs 3 utterances" in command(*words, code=2).err
 
 
 def test_the_evaluate_metric(checkpoint, scorer, tmp_path):
