@@ -21,7 +21,7 @@ def _write_dump(path: Path, count: int, texts: list[str]) -> None:
     """Interleaved threads of about 30 comments, most of which answer an earlier one."""
     generator = random.Random(0)
     threads = [[f"t3_{number:x}"] for number in range(_OPEN_THREADS)]
-    with path.open("w") as file:
+    with path.open("w", encoding="utf-8") as file:
         for number in range(_OPEN_THREADS, _OPEN_THREADS + count):
             thread = generator.choice(threads)
             if generator.random() < 1 / 30:

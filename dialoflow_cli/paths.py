@@ -7,13 +7,23 @@ if TYPE_CHECKING:
     from dialoflow.data.safe_outputs import CommandPaths
 
 READ = {
-    *("input", "model", "baseline", "candidate", "calibration", "follow_ups", "scores"),
+    *("input", "model", "backbone", "baseline", "candidate", "calibration", "follow_ups", "scores"),
     *("test_set", "replies", "contexts", "key", "sheets", "recipe", "flat_model"),
     *("source", "vocabulary", "dumps", "blocked_words", "blocked_subreddits"),
 }
 WRITTEN = {"output", "report", "summary", "plot", "sheet.key"}
 NEW_FOLDERS = {"destination", "reddit.output"}
-NOT_PATHS = {"device", "id", "bot_role", "split", "push_to_hub", "disable", "dataset_config_name", "dataset_revision"}
+NOT_PATHS = {
+    "device",
+    "id",
+    "bot_role",
+    "split",
+    "push_to_hub",
+    "disable",
+    "memory_limit",
+    "dataset_config_name",
+    "dataset_revision",
+}
 
 
 def role(command: str, name: str) -> set[str] | None:

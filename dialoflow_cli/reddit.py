@@ -21,7 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dumps", nargs="+", metavar="DUMP", help="files, folders or globs: plain, .bz2, .xz or .zst")
     parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--validation-share", type=float, default=0.01, help="of the threads (default 0.01)")
-    parser.add_argument("--skip-bad-records", action="store_true", help="count bad records instead of stopping")
+    parser.add_argument(
+        "--skip-bad-records", action="store_true", help="count bad records and cut-off dumps, and go on"
+    )
+    parser.add_argument("--memory-limit", metavar="SIZE", help="for DuckDB, such as 8GB (default: half the machine's)")
     parser.add_argument("--json", action="store_true", help="accepted for symmetry: the report is always JSON")
     for name, description in _LIMITS.items():
         parser.add_argument(options.flag(name), type=int, help=description)
@@ -40,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
         if path := getattr(args, name):
             settings[name] = [line.strip() for line in text_lines(path) if line.strip()]
     rules = RedditRules(disabled=args.disable, **settings)
-    print(
-        json.dumps(
-            prepare_reddit(args.dumps, args.output, rules, args.validation_share, args.skip_bad_records), indent=2
-        )
+    report = prepare_reddit(
+        args.dumps, args.output, rules, args.validation_share, args.skip_bad_records, args.memory_limit
     )
+    print(json.dumps(report, indent=2))

@@ -9,7 +9,6 @@ _EXTRAS = {
     "matplotlib": "plot",
     "duckdb": "reddit",
     "markdown_it": "reddit",
-    "psutil": "reddit",
     "pycocoevalcap": "meteor",
     "nltk": "paper",
     "peft": "lora",

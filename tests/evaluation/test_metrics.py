@@ -146,7 +146,11 @@ def test_the_paired_interval_is_that_of_a_plain_bootstrap_over_dialogues(monkeyp
 
 
 def test_copies_of_a_context_give_no_interval(command, write):
-    files = write("test.tsv", "hi EOS ho\ta b c\n" * 30), write("a.txt", "a x\n" * 30), write("b.txt", "a b c\n" * 30)
+    files = (
+        write("test.tsv", "hi EOS ho\ta b c\td\n" * 30),
+        write("a.txt", "a x\n" * 30),
+        write("b.txt", "a b c\n" * 30),
+    )
     difference = json.loads(command("evaluate", *files, "--json").out)["systems"][1]["difference"]["bleu_2"]
     assert difference["value"] > 0 and difference["low"] is None
 

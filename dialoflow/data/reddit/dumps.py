@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 import pyarrow
 import pyarrow.json
@@ -11,25 +12,51 @@ import pyarrow.json
 from dialoflow.data.files import READ_ERRORS, open_bytes
 from dialoflow.data.options import DialogueError, ReadOptions
 
+TRUNCATED = "truncated dumps"
 _REQUIRED = ("id", "parent_id", "link_id", "body")
 _SCHEMA = pyarrow.schema({**dict.fromkeys((*_REQUIRED, "subreddit"), pyarrow.string()), "score": pyarrow.float64()})
 _BLOCK_BYTES = 2**26
+_PIECE_BYTES = 2**20
 _PIECE_LINES = 2000
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    """The file's content. Of a truncated one, all that it holds comes before the `EOFError`."""
+    block = bytearray()
+    with cast(io.BufferedIOBase, open_bytes(path)) as stream:
+        try:
+            while piece := stream.read1(_PIECE_BYTES):  # `read` would lose what it had gathered to the error.
+                block += piece
+                if len(block) >= _BLOCK_BYTES:
+                    yield bytes(block)
+                    block.clear()
+        except EOFError:
+            yield bytes(block)
+            raise
+        # bz2 and lzma take a later stream with a damaged start for the end of the file.
+        if os.lseek(stream.fileno(), 0, os.SEEK_CUR) < os.path.getsize(path):
+            raise OSError("one of its compressed streams is damaged")
+    yield bytes(block)
 
 
 def comment_tables(path: str, options: ReadOptions) -> Iterator[pyarrow.Table]:
     line, rest = 1, b""
     try:
-        with open_bytes(path) as stream:
-            while block := stream.read(_BLOCK_BYTES):
-                whole, newline, rest = (rest + block).rpartition(b"\n")
-                if len(rest) > _BLOCK_BYTES:
-                    raise DialogueError(f"{path}, line {line}: a line of over {_BLOCK_BYTES:,} bytes is no comment")
-                if newline:
-                    yield _parse(whole, path, line, options)
-                    line += whole.count(b"\n") + 1
+        for block in _blocks(path):
+            whole, newline, rest = (rest + block).rpartition(b"\n")
+            if len(rest) > _BLOCK_BYTES:
+                raise DialogueError(f"{path}, line {line}: a line of over {_BLOCK_BYTES:,} bytes is no comment")
+            if newline:
+                yield _parse(whole, path, line, options)
+                line += whole.count(b"\n") + 1
+    except EOFError:
+        options.reject(f"{path}, line {line}", "the file is truncated here, as by a download that stopped")
+        options.left_out[TRUNCATED] += 1
+        return
     except READ_ERRORS as error:
-        raise DialogueError(f"{path}, after line {line - 1}: cannot be read: {error}") from error
+        if isinstance(error, OSError) and error.errno:  # The system's error, and not a decompressor's.
+            raise DialogueError(f"{path}: cannot be read: {error.strerror}") from error
+        raise DialogueError(f"{path} is corrupt after line {line - 1:,} ({error}). Get the file again.") from error
     if rest.strip():
         yield _parse(rest, path, line, options)
 
@@ -60,7 +87,7 @@ def _parse(block: bytes, path: str, first_line: int, options: ReadOptions) -> py
     return pyarrow.Table.from_pylist(comments, _SCHEMA)
 
 
-def _comment(line: bytes) -> dict[str, Any]:
+def _comment(line: bytes) -> dict[str, str | float | None]:
     record = json.loads(line)
     for name in _REQUIRED:
         if not isinstance(record, dict) or not isinstance(record.get(name), str):

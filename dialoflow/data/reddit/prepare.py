@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TypedDict
 
 import duckdb
 import numpy
@@ -22,14 +22,30 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from dialoflow.data.options import DialogueError, ReadOptions
-from dialoflow.data.reddit.dumps import comment_tables
+from dialoflow.data.reddit.dumps import TRUNCATED, comment_tables
+from dialoflow.data.reddit.markup import plain_texts
 from dialoflow.data.reddit.rules import ANY_TURN_RULES, CHAIN_RULES, COMMENT_RULES, REPLY_RULES, TEXT_SQL, RedditRules
+from dialoflow.data.turns import ROLES
 from dialoflow.runtime.files import new_folder
-from tokenization_dialoflow import ROLES
 
 BUCKET_COMMENTS = 400_000
-_MEMORY_LIMIT = "1GB"
+# Of the machine's memory. The rest is for what DuckDB does not count: a 2 GiB zstd window, blocks and shards.
+MEMORY_LIMIT = "50%"
 _DIALOGUES_A_WRITE = 20_000
+
+type _Integers = NDArray[numpy.int64]
+
+
+class RedditReport(TypedDict):
+    comments: int
+    bad_records: int
+    truncated_dumps: int
+    dropped_comments: dict[str, int]  # By rule.
+    chains: int
+    chains_that_start_below_a_missing_comment: int
+    dropped_chains: dict[str, int]
+    dialogues: dict[str, int]  # By split.
+    rules: dict[str, object]
 
 
 def prepare_reddit(
@@ -38,7 +54,8 @@ def prepare_reddit(
     rules: RedditRules,
     validation_share: float = 0.01,
     skip_bad_records: bool = False,
-) -> dict[str, Any]:
+    memory_limit: str | None = None,
+) -> RedditReport:
     """Write `train/` and `validation/` shards and `_report.json`, which this also returns."""
     if not 0 <= validation_share < 1:
         raise ValueError(f"The validation share must be at least 0 and under 1, not {validation_share}.")
@@ -46,9 +63,7 @@ def prepare_reddit(
     options = ReadOptions(skip_bad_records=skip_bad_records)
     counts: Counter[str] = Counter()
     with new_folder(output) as folder, TemporaryDirectory(dir=folder) as scratch:
-        settings: Any = {"memory_limit": _MEMORY_LIMIT, "temp_directory": scratch, "preserve_insertion_order": False}
-        with duckdb.connect(os.path.join(scratch, "comments.duckdb"), config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
+        with _connect(scratch, memory_limit or MEMORY_LIMIT) as database:
             with tqdm(unit=" comments", unit_scale=True, disable=None) as progress:
                 for path in paths:
                     for table in comment_tables(path, options):
@@ -58,9 +73,10 @@ def prepare_reddit(
                 raise DialogueError(f"{', '.join(dumps)}: there are no comments in it")
             for number, bucket in enumerate(_buckets(database, scratch)):
                 _write_shard(_read_bucket(bucket, counts), folder, number, rules, validation_share, counts)
-        report = {
+        report: RedditReport = {
             "comments": counts["comments"],
             "bad_records": options.left_out["bad records"],
+            "truncated_dumps": options.left_out[TRUNCATED],
             "dropped_comments": {name: counts[name] for name in (*COMMENT_RULES, "duplicate", "circular")},
             "chains": counts["chains"],
             "chains_that_start_below_a_missing_comment": counts["orphans"],
@@ -73,6 +89,15 @@ def prepare_reddit(
     return report
 
 
+def _connect(scratch: str, memory_limit: str) -> duckdb.DuckDBPyConnection:
+    path = os.path.join(scratch, "comments.duckdb")
+    try:
+        database = duckdb.connect(path, config={"memory_limit": memory_limit, "temp_directory": scratch})
+    except duckdb.ProgrammingError as error:
+        raise ValueError(f"The memory limit is {memory_limit!r}. Give a size such as 8GB, or a share: 50%.") from error
+    return database.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
+
+
 def _dump_files(dump: str) -> list[str]:
     pattern = os.path.join(glob.escape(dump), "*") if os.path.isdir(dump) else dump
     found = [dump] if os.path.isfile(dump) else sorted(filter(os.path.isfile, glob.glob(pattern)))
@@ -81,12 +106,12 @@ def _dump_files(dump: str) -> list[str]:
     return found
 
 
-def _stage(database: Any, table: pyarrow.Table, rules: RedditRules, counts: Counter[str]) -> None:
+def _stage(database: duckdb.DuckDBPyConnection, table: pyarrow.Table, rules: RedditRules, counts: Counter[str]) -> None:
     """Count each comment under the first rule that it breaks, and store those that break none."""
     conditions = rules.conditions()
     verdict = " ".join(f"WHEN {conditions[name]} THEN '{name}'" for name in COMMENT_RULES)
     flags = ", ".join(f"dropped IS NULL AND {conditions[name]} AS {name}" for name in ANY_TURN_RULES + REPLY_RULES)
-    database.register("block", table)
+    database.register("block", table.append_column("plain", plain_texts(table["body"], rules.word_limit)))
     judged = database.sql(
         f"""
         WITH texts AS MATERIALIZED (SELECT *, {TEXT_SQL} AS text FROM block),
@@ -107,8 +132,8 @@ def _stage(database: Any, table: pyarrow.Table, rules: RedditRules, counts: Coun
     database.execute("INSERT INTO comments SELECT * EXCLUDE dropped FROM block WHERE dropped IS NULL")
 
 
-def _buckets(database: Any, scratch: str) -> list[Path]:
-    count = database.execute("SELECT count(*) FROM comments").fetchone()[0] // BUCKET_COMMENTS + 1
+def _buckets(database: duckdb.DuckDBPyConnection, scratch: str) -> list[Path]:
+    count = database.execute("SELECT count(*) FROM comments").fetchall()[0][0] // BUCKET_COMMENTS + 1
     folder = Path(scratch, "buckets")
     database.execute(
         f"COPY (SELECT *, hash(thread) % {count} AS bucket FROM comments) "
@@ -132,7 +157,7 @@ def _read_bucket(bucket: Path, counts: Counter[str]) -> pyarrow.Table:
     return table.append_column("parent", parents.fill_null(-1).cast("int64")).combine_chunks()
 
 
-def _sums_to_root(parents: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _sums_to_root(parents: _Integers, values: _Integers) -> tuple[_Integers, NDArray[numpy.bool_]]:
     """Each comment's values plus those of its ancestors, by pointer doubling; and whether it never reaches a root."""
     sums, above = values.astype(numpy.int64), parents.copy()
     for _ in range(len(parents).bit_length() + 1):
@@ -145,7 +170,7 @@ def _sums_to_root(parents: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[
 def _write_shard(
     comments: pyarrow.Table, folder: Path, number: int, rules: RedditRules, share: float, counts: Counter[str]
 ) -> None:
-    def column(name: str) -> NDArray[Any]:
+    def column(name: str) -> numpy.ndarray:
         return comments[name].to_numpy(zero_copy_only=False)
 
     parents = column("parent")
@@ -177,9 +202,7 @@ def _write_shard(
                     writer.write_table(_dialogues(comments, parents, turns, chosen[start : start + _DIALOGUES_A_WRITE]))
 
 
-def _dialogues(
-    comments: pyarrow.Table, parents: NDArray[Any], turns: NDArray[Any], leaves: NDArray[Any]
-) -> pyarrow.Table:
+def _dialogues(comments: pyarrow.Table, parents: _Integers, turns: _Integers, leaves: _Integers) -> pyarrow.Table:
     offsets = numpy.concatenate([[0], turns[leaves].cumsum()])
     members = numpy.empty(offsets[-1], dtype=numpy.int64)
     places, current = offsets[1:] - 1, leaves

@@ -9,9 +9,9 @@ REPLY_RULES = ("low_score", "long_word", "repeated_word")
 CHAIN_RULES = ("too_few_turns", "long_chain", *ANY_TURN_RULES, *REPLY_RULES)
 
 _MENTION = r"(^|[^\pL\pN_])(?:/?[uU]/|/user/|@)[A-Za-z0-9_\\-]{2,}"
-_UNESCAPED = "replace(replace(replace(body, '&gt;', '>'), '&lt;', '<'), '&amp;', '&')"
+# Reddit's editor keeps an empty paragraph as a space of no width.
 TEXT_SQL = rf"""trim(regexp_replace(
-    regexp_replace({_UNESCAPED}, '{_MENTION}', '\1someone', 'g'),
+    regexp_replace(replace(plain, chr(8203), ''), '{_MENTION}', '\1someone', 'g'),
     '[\s\x{{a0}}]{{2,}}|[\t\r\n\f\x{{a0}}]', ' ', 'g'))"""
 
 
@@ -37,6 +37,10 @@ class RedditRules:
         if self.repeats < 2 or not 1 <= self.capitals <= 1000 or not 1 <= self.max_word_length < 1000:
             raise ValueError("repeats must be at least 2; capitals and max_word_length between 1 and 999.")
 
+    @property
+    def word_limit(self) -> int | None:
+        return None if "too_many_words" in self.disabled else self.max_words
+
     def conditions(self) -> dict[str, str]:
         """Over the columns `body`, `text`, `words`, `score` and `subreddit`, and the parameters of `parameters`."""
         lower = "string_split(lower(text), ' ')"
@@ -45,10 +49,10 @@ class RedditRules:
         conditions = {
             "deleted": "text IN ('[deleted]', '[removed]', '[ Removed by Reddit ]')",
             "blocked_subreddit": "list_contains($subreddits, lower(subreddit))",
-            "quote": r"regexp_matches(body, '(^|\n)[ \t]*(>|&gt;)')",
+            "quote": r"regexp_matches(body, '(^|\n)[ \t]*(>|&gt;)($|[^!])')",
             "too_few_words": f"words < {self.min_words:d}",
             "too_many_words": f"words > {self.max_words:d}",
-            "url": r"regexp_matches(text, '(?i)https?://|\bwww\.')",
+            "url": r"regexp_matches(body, '(?i)https?://|\bwww\.|\]\(')",
             "brackets": r"regexp_matches(text, '[\[\]()]')",
             "capitals": f"regexp_matches(text, '[A-Z]{{{self.capitals:d}}}')",
             "blocked_word": "$words <> '' AND regexp_matches(text, $words)",
