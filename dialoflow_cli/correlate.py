@@ -1,6 +1,6 @@
-"""Measure agreement with ratings, beside the baselines of turn count and reply length.
+"""Measure agreement with ratings, beside the baselines of length.
 
-`correlate MODEL INPUT...` scores the input. With --scores or --score-column, give INPUT alone.
+The input is scored, unless --scores or --score-column gives scores and no MODEL is named.
 """
 
 import argparse
@@ -9,9 +9,7 @@ from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "dialoflow correlate [MODEL] INPUT... [flags]"
-    reading_flags.add_input(parser)
-    options.add_hardware(parser)
+    options.add_scorer_input(parser)
     options.add_metric(parser)
     options.add_rating(parser)
     options.add_json(parser)
@@ -22,16 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    has_scores = args.scores or args.score_column
-    if not has_scores and len(args.input) < 2:
-        raise ValueError("give MODEL INPUT, or INPUT with --scores or --score-column")
-    from dialoflow.analysis.answers import agreement_text
-    from dialoflow.scoring.logs import correlate
+    from dialoflow.analysis.agreement import RatedLog, agreement_text
+    from dialoflow.analysis.correlate import correlate
+    from dialoflow.data.options import report_left_out
 
-    scorer = None if has_scores else options.log_scorer(args, args.input.pop(0))
-    columns: dict[str, int | None] = dict.fromkeys(args.score_column, -1 if args.lower_is_better else None)
-    reading = reading_flags.read_options(args)
-    found = correlate(
-        args.input, reading, scorer, args.scores, columns, args.rating_column, args.system_column, args.half
-    )
+    model = options.take_model(args)
+    must_score = model or args.calibration or not (args.scores or args.score_column)
+    logs = options.log_scorer(args, model) if must_score else None
+    log = RatedLog(args.input, reading_flags.read_options(args), args.rating_column, args.system_column)
+    columns = dict.fromkeys(args.score_column, -1 if args.lower_is_better else None)
+    try:
+        found = correlate(log, logs.read_and_score if logs else None, args.scores, columns, args.half)
+    finally:
+        report_left_out(log.options.left_out)
+    if logs:
+        logs.report()
     options.print_summary(args, found, agreement_text(found))

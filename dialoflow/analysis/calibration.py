@@ -141,4 +141,3 @@ class ContextCalibration(Calibration):
 
 
 _KINDS: dict[str, type[Calibration]] = {kind.FORMAT: kind for kind in (QualityCalibration, ContextCalibration)}
-MIN_RATED = cross_validate = None  # Until scoring/logs.py stops importing them.

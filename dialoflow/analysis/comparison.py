@@ -88,6 +88,12 @@ def _pairs(sides: Sides) -> Sides:
     return list(first.values()), list(second.values())
 
 
+def _unpaired_notes(sides: Sides) -> list[str]:
+    old, new = ({item.id for item in side} for side in sides)
+    alone = {"baseline": len(old - new), "candidate": len(new - old)}
+    return [f"Left out of the {name} for having no partner: {count:,}." for name, count in alone.items() if count]
+
+
 def _independent(sides: Sides, paired: bool) -> Sides:
     return _pairs(sides) if paired else [distinct(side) for side in sides]
 
@@ -155,12 +161,13 @@ def _rate_sentences(comparison: Comparison, change: Change) -> list[str]:
 
 
 def _explain(comparison: Comparison, difference: Difference | None, change: Change, margin: float) -> None:
-    """Fill in `reasons`, the deciding one first, and `dialogues_needed`."""
+    """Put the deciding `reasons` before the notes that are there, and fill in `dialogues_needed`."""
     metric, old, new = comparison["metric"], comparison["baseline"], comparison["candidate"]
-    reasons = comparison["reasons"] = _rate_sentences(comparison, "rose")
+    notes, reasons = comparison["reasons"], _rate_sentences(comparison, "rose")
+    comparison["reasons"] = reasons
     if change != "no clear change":
         reasons.append(f"{metric} {change} from {old['value']:.4f} to {new['value']:.4f}.")
-    reasons += _rate_sentences(comparison, "fell")
+    reasons += _rate_sentences(comparison, "fell") + notes
     if difference is None:
         reasons.append(f"Under {MIN_FOR_INTERVAL} dialogues on a side have a {metric}, so it was not compared.")
     if comparison["verdict"] != "no clear difference":
@@ -230,12 +237,14 @@ def compare(
     findings = {name: _rate_change(counts, *settings) for name, counts in finding_counts.items()}
     coverage = {name: _rate_change(counts, *settings) for name, counts in coverage_counts.items()}
     fallen = frozenset(_with_change(findings, "fell"))
+    notes = _unpaired_notes(read) if paired else []
     if is_clear and gain > 0 and fallen:
         # An empty reply cannot be off topic, so mending one fault uncovers others. Those are no regression.
         rest = _independent([[observe(result, fallen) for result in side] for side in results], paired)
         for name in _with_change(findings, "rose"):
             if _rate_change(_finding_counts(rest, name), *settings)["change"] != "rose":
                 findings[name]["change"] = "no clear change"
+                notes.append(f"{name} is commoner only as the findings that fell had hidden it.")
 
     verdict: Verdict = "worse"
     if not ((is_clear and gain < 0) or _with_change(findings, "rose") or _with_change(coverage, "rose")):
@@ -243,7 +252,7 @@ def compare(
         verdict = "better" if is_clear or (fallen and gain >= 0) else "no clear difference"
     comparison: Comparison = {
         "verdict": verdict,
-        "reasons": [],
+        "reasons": notes,
         "metric": label(metric),
         "baseline": _side(read[0], scored[0], metric),
         "candidate": _side(read[1], scored[1], metric),

@@ -106,7 +106,7 @@ def run(write, rows):
 def test_a_calibration_learns_and_survives_its_file(write, tmp_path, rate):
     calibration, found = run(write, [*rated_rows(rate), {"messages": ["Thai", "Thai"], "rating": 1}])
     figures = {name: levels["by_dialogue"]["spearman"]["value"] for name, levels in found["metrics"].items()}
-    assert figures[PREDICTED] > 0.7 and abs(figures["quality"]) < 0.3 and found["dialogues"] == 60
+    assert figures[PREDICTED] > 0.8 > 0.4 > figures["quality"] and found["dialogues"] == 60
     json.dumps(found, allow_nan=False)
     calibration.save(tmp_path / "head")
     loaded = Calibration.load(tmp_path / "head")

@@ -113,7 +113,8 @@ def test_pairing_finds_a_small_drop_and_a_margin_forgives_it(generator):
     assert compare(old, new)["verdict"] == UNCLEAR
     assert compare(old, new, paired=True)["verdict"] == "worse"
     assert compare(old, new, paired=True, margin=0.02)["verdict"] == UNCLEAR
-    assert compare(old, new[:60], paired=True)["baseline"]["unused"] == 40
+    fewer = compare(old, new[:60], paired=True)
+    assert fewer["baseline"]["unused"] == 40 and "baseline for having no partner: 40" in comparison_text(fewer)
     with pytest.raises(ValueError, match="An id stands twice"):
         compare(old, new + new, paired=True)
 
@@ -162,7 +163,9 @@ def test_a_finding_that_rose_outweighs_a_better_quality(generator):
 def test_the_end_of_an_outage_is_better_though_it_uncovers_the_usual_findings(generator):
     outage = [result(0.0, [["empty"]] * 4) for _ in range(300)]
     usual = log(generator, 300)
-    assert compare(outage, usual)["verdict"] == "better" and compare(usual, outage)["verdict"] == "worse"
+    found = compare(outage, usual)
+    assert found["verdict"] == "better" and "off_topic is commoner only" in comparison_text(found)
+    assert compare(usual, outage)["verdict"] == "worse"
 
 
 def test_a_finding_that_fell_is_better_unless_quality_leans_the_other_way(generator):
