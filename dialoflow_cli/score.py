@@ -7,32 +7,27 @@ With --output or --json, standard output has the summary alone.
 import argparse
 import sys
 
-from dialoflow_cli import options, reading_flags
+from dialoflow_cli import options, report_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser)
-    reading_flags.add_input(parser)
+    options.add_scorer_input(parser)
     options.add_metric(parser)
     options.add_json(parser)
     parser.add_argument("--output", help="for the results. A stopped run goes on from where this file ends")
     parser.add_argument("--overwrite", action="store_true", help="start --output afresh")
-    parser.add_argument("--report", metavar="HTML", help="also write a page with the systems and the worst turns")
+    report_flags.add_reports(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.report and args.metric != "flow_score":
-        raise ValueError("--report is for the Flow score.")
-    from dialoflow.analysis.answers import summarise, summary_text
-    from dialoflow.reports.page import Report
-    from dialoflow.runtime.processes import processes
+    from dialoflow.analysis.summary import summarise, summary_text
+    from dialoflow.reports.reporter import by_system
 
-    logs = options.log_scorer(args, args.model)
+    logs, reporter = options.log_scorer(args, options.take_model(args)), report_flags.reporter(args)
     lines_on_stdout = not args.output and not args.json
-    report = Report(logs.scorer) if args.report else None
-    scored = logs.scored(args.input, args.output, args.overwrite, lines_on_stdout)
-    summary = summarise(result for _, result in (report.watch(scored) if report else scored))
-    if processes().is_main_process:
-        if report:
-            report.write(summary, args.report)
-        options.print_summary(args, summary, summary_text(summary), sys.stderr if lines_on_stdout else None)
+    conversations = reporter.scored(logs, args.input, args.output, args.overwrite, lines_on_stdout)
+    kept = list(conversations) if reporter.is_wanted else []
+    summary = summarise(conversation.result for conversation in kept or conversations)
+    if reporter.is_main_process:
+        answer = reporter.write(by_system(kept))
+        report_flags.print_answer(args, summary, summary_text(summary), answer, sys.stderr if lines_on_stdout else None)

@@ -1,90 +1,50 @@
-"""One self-contained HTML page on a run of `dialoflow score`."""
+"""The report: one HTML file with its styles, scripts and data inside it, which can fetch and send nothing."""
 
-import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import base64
+import hashlib
+import html
+import re
+from graphlib import TopologicalSorter
 from importlib.resources import files
-from typing import Any
+from string import Template
 
-import numpy
-import torch
-from jinja2 import Environment
-
+from dialoflow.reports.answer import Answer
+from dialoflow.reports.conversations import script_json
+from dialoflow.reports.figures import figures_of
 from dialoflow.runtime.files import write_whole
-from dialoflow.runtime.resumable_output import Row
-from dialoflow.runtime.tables import with_interval
-from dialoflow.scoring.flow import FlowScorer
 
-WORST_TURNS = 12
-_TURNS_BEFORE, _TURNS_AFTER = 4, 1
-_EXPECTED_WORDS = 8
-_BINS = 30
+_WEB = files(__package__) / "web"
+_STYLES = ("theme.css", "overview.css", "chat.css", "conversations.css")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 
 
-class Report:
-    """Keeps the scores, and only those dialogues that hold the worst turns so far."""
+def _source(name: str) -> str:
+    return (_WEB / name).read_text(encoding="utf-8")
 
-    def __init__(self, scorer: FlowScorer) -> None:
-        self.scorer = scorer
-        self._scores: dict[str, list[float]] = defaultdict(list)
-        self._worst: list[tuple[float, int, int, Row, Row]] = []
 
-    def watch(self, scored: Iterable[tuple[Row, Row]]) -> Iterator[tuple[Row, Row]]:
-        for number, (row, result) in enumerate(scored):
-            if result["flow_score"] is not None:
-                self._scores[result["system"]].append(result["flow_score"])
-                # An opening line follows nothing, so it can break no flow.
-                replies = [pair for pair in zip(result["turn_scores"], result["bot_turns"], strict=True) if pair[1]]
-                if replies:
-                    score, turn = max(replies)
-                    keep = heapq.heappush if len(self._worst) < WORST_TURNS else heapq.heappushpop
-                    keep(self._worst, (score, -number, turn, row, result))
-            yield row, result
+def _script() -> str:
+    """The modules as one, each after those that it imports. So their top-level names must all differ."""
+    modules = {name: _source(name) for name in sorted(file.name for file in _WEB.iterdir()) if name.endswith(".js")}
+    order = TopologicalSorter({name: _IMPORT.findall(text) for name, text in modules.items()}).static_order()
+    return "\n".join(re.sub(r"(?m)^export ", "", _IMPORT.sub("", modules[name])) for name in order)
 
-    def write(self, summary: Row, path: str) -> None:
-        template = Environment(autoescape=True).from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-        systems = sorted(summary["systems"], key=lambda system: system["flow_score"]["value"] or numpy.inf)
-        ends = [value for system in systems for value in system["flow_score"].values() if value is not None] or [0]
-        every_score = [score for scores in self._scores.values() for score in scores]
-        edges = numpy.histogram_bin_edges(every_score, _BINS)
-        counts = {name: numpy.histogram(scores, edges)[0] for name, scores in self._scores.items()}
-        page = template.render(
-            systems=systems,
-            signature=summary["signature"],
-            unvalidated=self.scorer.unvalidated,
-            checks=self.scorer.model.config.flow_checks or {},
-            with_interval=with_interval,
-            place=lambda value: round(4 + 92 * (value - min(ends)) / (max(ends) - min(ends) or 1), 2),
-            edges=edges.tolist(),
-            heights={name: (row / row.max()).round(3).tolist() for name, row in counts.items()},
-            worst=self._worst_turns(),
-        )
-        write_whole(path, page)
 
-    def _worst_turns(self) -> list[dict[str, Any]]:
-        worst = sorted(self._worst, reverse=True)
-        readings = self.scorer.read([row for *_, row, _ in worst], with_states=True)
-        found = []
-        for (score, _, turn, _, result), reading in zip(worst, readings, strict=True):
-            assert reading.predicted_influences is not None
-            shown = range(max(0, turn - _TURNS_BEFORE), min(len(reading.texts), turn + _TURNS_AFTER + 1))
-            found.append(
-                {
-                    "result": result,
-                    "turn": turn,
-                    "score": score,
-                    "lines": [(at, at in reading.bot_turns, reading.texts[at]) for at in shown],
-                    "expected": self._expected_words(reading.predicted_influences[turn]),
-                }
-            )
-        return found
+def _policy(style: str, script: str) -> str:
+    style_hash, script_hash = (base64.b64encode(hashlib.sha256(t.encode()).digest()).decode() for t in (style, script))
+    return (
+        f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    )
 
-    @torch.no_grad()
-    def _expected_words(self, influence: torch.Tensor) -> list[str]:
-        """The words that this influence favours. Their probability counts by its fourth root, or `the` would lead."""
-        model = self.scorer.model
-        inputs = torch.stack([influence, torch.zeros_like(influence)]).to(model.device)
-        here, anywhere = model.word_logits(inputs).float().log_softmax(-1)
-        tokens = ((here / 4).exp() * (here - anywhere)).argsort(descending=True)[:200].tolist()
-        words = (self.scorer.tokenizer.decode([token], skip_special_tokens=True).strip().lower() for token in tokens)
-        return [word for word in dict.fromkeys(words) if word.isalpha()][:_EXPECTED_WORDS]
+
+def write_page(answer: Answer, path: str) -> None:
+    style, script, figures = "\n".join(map(_source, _STYLES)), _script(), figures_of(answer)
+    page = Template(_source("page.html")).substitute(
+        policy=_policy(style, script),
+        style=style,
+        script=script,
+        headline=html.escape(figures["headline"]),
+        figures=script_json(figures),
+        transcripts="\n".join(conversation.transcript for conversation in answer.conversations),
+    )
+    write_whole(path, page.encode(errors="backslashreplace"))  # Half a surrogate pair becomes its JSON escape.
