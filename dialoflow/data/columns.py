@@ -1,53 +1,95 @@
-"""Tell from their names which columns hold what."""
+"""Tell from their names which columns hold what. Names are compared without case, spaces and punctuation."""
 
+import re
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
-from dialoflow.data.options import ReadOptions, find_column
+from dialoflow.data.options import ReadOptions, find_column, plain_name
 
+
+def _compounds(heads: str, tails: str) -> tuple[str, ...]:
+    return tuple(map("".join, product(heads.split(), tails.split())))
+
+
+HISTORY = ("context", "history", "chathistory", "conversationhistory", "dialogue")
+SESSION_ID = (
+    *_compounds("conversation dialogue dialog conv convo chat session thread messagetree ticket", "id uuid"),
+    *("conversation", "dialogue", "dialog", "session", "thread"),
+)
 _DIALOGUE = (
     *("messages", "conversations", "conversation", "dialogue", "dialog", "turns", "utterances", "transcript"),
-    *("chat", "context", "history", "content", "text"),
-)
-_CONVERSATION_ID = (
-    *("conversationid", "dialogueid", "dialogid", "convid", "chatid", "sessionid", "threadid"),
-    *("conversation", "dialogue", "dialog", "session", "id"),
+    *("chatmessages", "exchanges", "chat", "context", "history", "chathistory", "conversationhistory", "contents"),
+    *("content", "text"),
 )
 _SPEAKER = ("role", "speaker", "from", "sender", "agent", "author")
-_TEXT = ("content", "text", "value", "message", "utterance", "body")
-_ORDER = ("turn", "turnid", "turnindex", "turnnumber", "utteranceidx", "position", "timestamp", "createdat", "time")
+_TEXT = ("content", "text", "value", "message", "utterance", "body", "parts", "msg")
+_TEXT += _compounds("message utterance", "text content body")
+_USER = _compounds("user human customer client", "input message msg query question prompt text utterance said")
+_USER += ("question", "input", "prompt", "query", "instruction", "request")
+_REPLY = _compounds("bot assistant chatbot ai model agent llm system", "response reply answer output utterance")
+_REPLY += _compounds("bot assistant chatbot ai agent", "message msg text said")
+_REPLY += ("actualoutput", "response", "answer", "reply", "output", "completion")
+# Beside the names above, these hold who spoke and not what was said.
+_BARE_USER = ("user", "human", "customer", "q")
+_BARE_REPLY = ("bot", "assistant", "chatbot", "ai", "gpt", "agent")
+_TURN = ("turn", *_compounds("turn utterance message", "idx index number num no order"), "turnid", "position")
+_TURN += ("seq", "sequence", "sequencenumber")
+_MESSAGE_ID = ("messageid", "msgid", "nodeid", "uuid", "id")
+_PARENT = ("parentmessageid", "parentmessageuuid", "parentid", "parentuuid", "parent")
+_TIME = ("timestamp", "sentat", "starttime", "startedat", "createdat", "createtime", "datetime", "time", "date")
+_OTHER_TIME = re.compile(
+    r"timestamp|datetime|^(ts|created|sent)$|^(date|time)(utc|local|sent)$|(sent|created|start)(at|on|time|date)|(message|event)(time|date)"
+)
+# Times of something else than the message.
+NO_MESSAGE_TIME = re.compile(r"updat|modif|edit|delet|export|end(ed|time|date|at)|clos|resol|read|complet|expir|birth")
 
 
 class Columns(NamedTuple):
     dialogue: str | None
     id: str | None
+    session: str | None  # An id that names a conversation, where plain `id` may name a row.
     speaker: str | None
     text: str | None
-    order: str | None
+    user: str | None
+    reply: str | None
+    message_id: str | None
+    parent: str | None
+    turn: str | None
+    times: tuple[str, ...]
 
 
-def name_columns(record: object, options: ReadOptions) -> Columns:
-    names = tuple(record) if isinstance(record, dict | list) else ()
-    return _name_columns(names, options.messages_column, options.id_column, options.speaker_column, options.text_column)
+def name_columns(names: Iterable[str], options: ReadOptions) -> Columns:
+    """The columns of a record or a header."""
+    chosen = (options.messages_column, options.id_column, options.speaker_column, options.text_column)
+    return _name_columns(tuple(names), *chosen, options.user_column, options.reply_column)
 
 
 @lru_cache(maxsize=256)
-def _name_columns(
-    names: tuple[str, ...], messages: str | None, identifier: str | None, speaker: str | None, text: str | None
-) -> Columns:
+def _name_columns(names: tuple[str, ...], *chosen: str | None) -> Columns:
+    messages, identifier, speaker, text, user, reply = chosen
+    reply_column = find_column(names, reply, _REPLY)
+    user_column = find_column(names, user, _USER + (("message", "text", "utterance") if reply_column else ()))
+    user_column = user_column or find_column(names, user, _BARE_USER)
+    reply_column = reply_column or find_column(names, reply, ("a",) if user_column in ("q", "Q") else _BARE_REPLY)
+    times = [column for name in _TIME if (column := find_column(names, name, ()))]
+    times += [name for name in names if _OTHER_TIME.search(plain_name(name)) and name not in times]
     return Columns(
-        find_column(names, messages, _DIALOGUE),
-        find_column(names, identifier, _CONVERSATION_ID),
-        find_column(names, speaker, _SPEAKER),
-        find_column(names, text, _TEXT),
-        find_column(names, None, _ORDER),
+        dialogue=find_column(names, messages, _DIALOGUE),
+        id=find_column(names, identifier, (*SESSION_ID, "id", "uuid")),
+        session=find_column(names, identifier, SESSION_ID),
+        speaker=find_column(names, speaker, _SPEAKER),
+        text=find_column(names, text, _TEXT),
+        user=user_column,
+        reply=reply_column,
+        message_id=find_column(names, None, _MESSAGE_ID),
+        parent=find_column(names, None, _PARENT),
+        turn=find_column(names, None, _TURN),
+        times=tuple(name for name in times if not NO_MESSAGE_TIME.search(plain_name(name))),
     )
 
 
-def is_message(record: object, options: ReadOptions) -> bool:
-    """Whether a record is one message, as opposed to a whole dialogue."""
-    if not isinstance(record, dict) or options.messages_column:
-        return False
-    columns = name_columns(record, options)
-    holds_dialogue = isinstance(record.get(columns.dialogue), list) and columns.dialogue != columns.text
-    return bool(columns.speaker and columns.text) and not holds_dialogue
+def cell_text(value: object) -> str:
+    """An id or a name as text; empty where there is none."""
+    return "" if value is None else str(value).strip()

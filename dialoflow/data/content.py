@@ -27,7 +27,7 @@ def trimmed(text: str) -> str:
     if len(bare) == len(text):
         return text
     indentation = text[: -len(bare)].rpartition("\n")[2]
-    is_block = indentation.startswith(("\t", "    ")) or "\n " in bare or "\n\t" in bare
+    is_block = not indentation.replace("    ", "").strip("\t") or "\n " in bare or "\n\t" in bare
     return indentation + bare if is_block else bare
 
 
@@ -90,8 +90,10 @@ def _kind_and_text(part: Any) -> tuple[str, Any]:
     kind = str(part.get("type") or part.get("content_type") or " ".join(_keys_unless_text(part)))
     if kind == "text-plain":  # LangChain's attached file
         return kind, None
+    if kind == "fallback":  # Anthropic's mark of a change of model
+        return kind, ""
     text = next((part[key] for key in ("text", "refusal", "transcript") if part.get(key) is not None), None)
-    if text is None and kind in ("text", "input_text", "output_text", "refusal"):
+    if text is None and kind in ("text", "input_text", "output_text", "refusal", "transcription"):
         text = part.get("content") or ""
     return kind, text.get("value") if isinstance(text, Mapping) else text
 

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from dialoflow.data.columns import is_message
-from dialoflow.data.files import Source, expand, read_records, short_name
+from dialoflow.data.containers.parts import parts_of
+from dialoflow.data.conversations.conversation import WITHOUT_THE_BOT, Conversations, to_row
+from dialoflow.data.conversations.log import Log
+from dialoflow.data.files import Source, expand, naming_errors, short_name
+from dialoflow.data.formats import format_of
 from dialoflow.data.options import DialogueError, ReadOptions, report_left_out
-from dialoflow.data.records import WITHOUT_THE_BOT, group_messages, merge_ratings, to_row
 
 if TYPE_CHECKING:
     import datasets
@@ -25,30 +25,35 @@ def read_dialogues(source: Source, options: ReadOptions) -> Iterator[dict[str, A
         yield from _read_file(path, short_name(path) if names[short_name(path)] == 1 else path, options)
 
 
+def _conversations(path: str, options: ReadOptions) -> Conversations:
+    with naming_errors(path):
+        for part in parts_of(path, options):
+            log = Log(part, options)
+            found = format_of(log)
+            for where, conversation in found.read(log):
+                options.note("format", found.name)
+                yield where, conversation
+
+
 def _read_file(path: str, name: str, options: ReadOptions) -> Iterator[dict[str, Any]]:
-    peeking = replace(options, left_out=Counter())
-    records = read_records(path, peeking)
-    head = list(islice(records, 20))
-    if not head:
-        options.reject(path, "there are no dialogues in it")
-    first = next((record for _, record in head if not isinstance(record, ValueError)), None)
-    if is_message(first, options):
-        dialogues, peeking.left_out = group_messages(partial(read_records, path), options), Counter()
-    else:
-        dialogues = merge_ratings(chain(head, records))
-        options.left_out.update(peeking.left_out)
-        peeking.left_out = options.left_out
-    has_bot, without_bot = False, options.left_out[WITHOUT_THE_BOT]
-    for number, (where, record) in enumerate(dialogues):
+    has_bot, before, number = False, options.left_out.copy(), -1
+    for number, (where, conversation) in enumerate(_conversations(path, options)):
         try:
-            row = to_row(record, f"{name}:{number}", options)
+            if isinstance(conversation, ValueError):
+                raise conversation
+            row = to_row(conversation, f"{name}:{number}", options)
         except ValueError as error:
             options.reject(where, error)
         else:
             row["source_file" if "source" in row else "source"] = name
             has_bot = has_bot or any(message["role"] == "assistant" for message in row["messages"])
             yield row
-    if not has_bot and options.left_out[WITHOUT_THE_BOT] > without_bot:
+    left_out = options.left_out - before
+    if number < 0:
+        options.reject(
+            path, "there are no dialogues in it" + "".join(f"; {what}: {n:,}" for what, n in left_out.items())
+        )
+    if not has_bot and left_out[WITHOUT_THE_BOT]:
         raise DialogueError(f"{path}: no speaker is called {options.bot_role!r} (--bot-role).")
 
 
@@ -64,8 +69,8 @@ def reply_contexts(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
                 yield {"id": f"{row['id']}/{turn}", "dialogue_id": row["id"], **context}
 
 
-def _stream(paths: list[str], options: ReadOptions) -> Iterator[dict[str, Any]]:
-    fresh = replace(options, left_out=Counter())
+def _stream(paths: tuple[str, ...], options: ReadOptions) -> Iterator[dict[str, Any]]:
+    fresh = options.uncounted()
     yield from read_dialogues(paths, fresh)
     report_left_out(fresh.left_out, f"Left out of {', '.join(paths)}")
 
@@ -82,7 +87,8 @@ def load_dialogues(
 
     settings = ReadOptions(**options)
     if streaming:
-        arguments = {"paths": expand(source, settings), "options": settings}
+        # A list would be split into shards, and two files of one name would then share their ids.
+        arguments = {"paths": tuple(expand(source, settings)), "options": settings}
         return datasets.IterableDataset.from_generator(_stream, gen_kwargs=arguments)
     rows = list(read_dialogues(source, settings))
     if not rows:

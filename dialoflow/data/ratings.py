@@ -1,6 +1,7 @@
 """Ratings, stored scores and system names in the rows of a log."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from statistics import fmean
@@ -12,6 +13,8 @@ from dialoflow.data.records import file_of
 # DSTC9's and FED's names come after the plain ones.
 USUAL_RATINGS = ("rating", "ratings", "human (overall)", "annotations.Overall")
 _MISSING = ("", "na", "nan", "none", "null", "-")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def lookup(row: Mapping[str, Any], path: str) -> Any:
@@ -32,9 +35,14 @@ def number_in(row: Mapping[str, Any], path: str, left_out: Counter[str]) -> floa
         if text in _MISSING or text.startswith("n/a"):
             left_out["N/A ratings"] += item is not None
             continue
+        if _THOUSANDS.fullmatch(text):
+            raise ValueError(
+                f"Dialogue {row.get('id')} of {file_of(row)}: {path} is {item!r}, whose comma may mark decimals or "
+                "thousands. Write it with a point."
+            )
         try:
-            number = float(item)
-        except TypeError, ValueError:
+            number = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else item)
+        except TypeError, ValueError, OverflowError:
             number = math.inf
         if not math.isfinite(number):
             raise ValueError(f"Dialogue {row.get('id')} of {file_of(row)}: {path} is {item!r:.40}, not a number.")

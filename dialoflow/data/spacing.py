@@ -1,6 +1,7 @@
 """Text as people type it: without DailyDialog's pre-tokenised spacing (`Oh , I ’ ll go .`), or invisible extras."""
 
 import re
+import unicodedata
 
 _PUNCTUATION = str.maketrans({"’": "'", "‘": "'", "′": "'", "。": ".", "、": ",", "，": ",", "？": "?", "！": "!"})
 _RULES = [
@@ -28,5 +29,7 @@ def undo_spacing(text: str) -> str:
 
 def as_typed(text: str) -> str:
     """Without the invisible differences that copying leaves, which would change the tokens."""
-    text = text.replace("\xa0", " ")
+    if not text.isascii():
+        text.encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
     return "\n".join(line.rstrip() for line in text.split("\n")) if "\n" in text else text

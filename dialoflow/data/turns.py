@@ -43,10 +43,14 @@ def to_turns(dialogue: Iterable[Any], left_out: Counter[str] | None = None) -> l
     if isinstance(dialogue, str | Mapping) or not isinstance(dialogue, Iterable):
         raise ValueError(f"a dialogue is a list of messages or of strings, not a {type(dialogue).__name__}")
     left_out = Counter() if left_out is None else left_out
+    return merge_messages((_read_message(message, index, left_out) for index, message in enumerate(dialogue)), left_out)
+
+
+def merge_messages(messages: Iterable[tuple[str, str, Extra]], left_out: Counter[str]) -> list[Turn]:
+    """`to_turns` for messages that have been read: each one's role, its text and what else it held."""
     turns: list[tuple[str, list[str]]] = []
     showed_media = False
-    for index, message in enumerate(dialogue):
-        role, text, extra = _read_message(message, index, left_out)
+    for index, (role, text, extra) in enumerate(messages):
         if role == "assistant" and "<" in text:
             text = without_reasoning(text, left_out)
         if role in ROLES and not is_blank(text):

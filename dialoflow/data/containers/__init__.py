@@ -1,0 +1,1 @@
+"""Files to records: JSON, tables, workbooks, text, archives and the Hub."""
