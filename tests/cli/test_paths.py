@@ -5,7 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from support import DIALOGUES, ROOT, json_lines
 
+from dialoflow.data.own_outputs import is_own_output
 from dialoflow.runtime.files import sole_writer
 from dialoflow.training import named_paths
 from dialoflow_cli import paths
@@ -133,3 +135,21 @@ def test_every_free_text_setting_of_a_run_is_classified():
     texts = {item.name for kind in (ModelSettings, DataSettings) for item in fields(kind) if "str" in str(item.type)}
     no_paths = ("objective", "_split", "_role", "_column", "_revision", "_config_name")
     assert not {name for name in texts - listed if not name.endswith(no_paths)}, "List these in named_paths.py"
+
+
+@pytest.mark.parametrize("source", ["logs", "logs/*", "as the shell expands it"])
+def test_outputs_among_the_logs_are_not_read_back(command, checkpoint, write, tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    write("logs/bot.jsonl", DIALOGUES)
+    runs = []
+    for flags in ([], [], ["--overwrite"]):
+        inputs = [source] if source.startswith("logs") else sorted(Path("logs").iterdir())
+        outputs = ["--output", "logs/scores.jsonl", "--report", "logs/report.html", "--summary", "logs/summary.md"]
+        command("score", checkpoint, *inputs, *outputs, *flags)
+        runs.append(json_lines(Path("logs/scores.jsonl").read_text(encoding="utf-8")))
+    assert runs[0] == runs[1] == runs[2] and len(runs[0]) == len(DIALOGUES)
+
+
+def test_a_calibration_is_told_from_a_models_weights(checkpoint):
+    (calibration,) = (path for path in ROOT.glob("tests/released/*.safetensors"))
+    assert is_own_output(calibration) and not is_own_output(Path(checkpoint, "model.safetensors"))
