@@ -17,10 +17,8 @@ OBJECTIVES = {
     "flat": (1.0, 0.0, 0.0, 0.0, 0.0),
 }
 
-_REMOTE_MODULES = (
-    *("cache", "configuration", "generation", "layers", "loops", "losses"),
-    *("modeling", "outputs", "packing", "products", "tokenization"),
-)
+_CORE = ("configuration", "flow", "generation", "modeling", "tokenization")
+_FORMER_CORE = ("cache", "layers", "loops", "losses", "outputs", "packing", "products")  # In older checkpoints.
 _AUTO_MAP = {
     "AutoConfig": "configuration_dialoflow.DialoFlowConfig",
     "AutoModel": "modeling_dialoflow.DialoFlowForConversation",
@@ -91,11 +89,13 @@ class DialoFlowConfig(FlowConfig):
         context_token_id, speaker1_token_id, speaker2_token_id: The markers; the vocabulary's last three by default.
         reserved_token_ids: Other control tokens, which a reply may not hold either.
         generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
-        fresh_heads: True until the bag-of-words head has been trained, or given the word frequencies of some data.
+        tie_vocabulary_heads: Build those two heads on the token table, instead of giving each a table of its own.
+        fresh_heads: True until the Flow module and those heads have been trained.
     """
 
     model_type = "dialoflow"
     keys_to_ignore_at_inference = ["cache", "contexts", "predicted_contexts", "context_mask", "swap_margins"]
+    keys_to_ignore_at_inference += [f"{name}_loss" for name in LOSS_NAMES]
 
     vocab_size: int = 50260
     context_token_id: int | None = None
@@ -104,6 +104,7 @@ class DialoFlowConfig(FlowConfig):
     reserved_token_ids: list[int] | None = None
     generator_input_scale: float | None = None
     bow_input_scale: float | None = None
+    tie_vocabulary_heads: bool = False
     fresh_heads: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -135,8 +136,9 @@ class DialoFlowConfig(FlowConfig):
         self.architectures = None
         folder = Path(save_directory)
         folder.mkdir(parents=True, exist_ok=True)
-        for module in _REMOTE_MODULES:
-            source = Path(__file__).with_name(f"{module}_dialoflow.py")
+        for name in _FORMER_CORE:
+            (folder / f"{name}_dialoflow.py").unlink(missing_ok=True)
+        for source in (Path(__file__).with_name(f"{name}_dialoflow.py") for name in _CORE):
             if source.exists() and source.parent.resolve() != folder.resolve():
                 shutil.copyfile(source, folder / source.name)
         super().save_pretrained(save_directory, push_to_hub=push_to_hub, **kwargs)

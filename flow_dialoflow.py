@@ -89,7 +89,9 @@ class ContextNorm(nn.Module):
         self.moments: Tensor | None = None
 
     def forward(self, states: Tensor) -> Tensor:
-        standardized = (states.float() - self.mean.float()) * (self.variance.float() + 1e-5).rsqrt()
+        standardized = (states.to(self.mean.device, torch.float32) - self.mean.float()) * (
+            self.variance.float() + 1e-5
+        ).rsqrt()
         return functional.rms_norm(standardized, standardized.shape[-1:], eps=1e-6)
 
     def reset_parameters(self) -> None:
@@ -129,6 +131,7 @@ class FlowHead(GPT2PreTrainedModel):
     config: FlowConfig
     main_input_name = "states"
     _no_split_modules = ["FlowHead"]
+    _keep_in_fp32_modules_strict = ["context_norm"]
 
     def __init__(self, config: FlowConfig, own_norm: bool = True) -> None:
         super().__init__(config)
@@ -185,7 +188,7 @@ class FlowHead(GPT2PreTrainedModel):
             swap_states, swap_turns = states[:0], owners[:0]
 
         norm = context_norm or self.context_norm
-        if norm is not None and self.training and torch.is_grad_enabled():
+        if norm is not None and norm.training and torch.is_grad_enabled():
             norm.observe(states[learned])
         if norm is not None and states.requires_grad:
             # The running mean undoes a shift of all states a few steps later. These zeros carry the gradient of a

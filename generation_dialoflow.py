@@ -1,6 +1,8 @@
 """Replies from transformers' own decoding loops, with the predicted influence computed once a reply."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,23 +10,11 @@ from torch import Tensor
 from transformers import DynamicCache, GenerationConfig, GenerationMixin
 from transformers.utils import logging
 
-try:
-    from .cache_dialoflow import SharedPromptCache  # type: ignore
-    from .products_dialoflow import decoding_products  # type: ignore
-except ImportError:
-    from cache_dialoflow import SharedPromptCache
-    from products_dialoflow import decoding_products
-
 logger = logging.get_logger("transformers.dialoflow")
-
-# The copies of a prompt score each other's keys before the mask hides them, which stops paying at about this many.
-MAX_SHARED_COPIES = 32
-# These hand the cache to the caller, or feed it more or less than one token a step.
-_NEED_STOCK_CACHE = ("return_dict_in_generate", "prefill_chunk_size", "prompt_lookup_num_tokens", "custom_generate")
 
 
 @dataclass
-class Reply:
+class ReplyPlan:
     """What stays the same through one call of `generate`. The model fills `bias` once it has read the prompt."""
 
     prompt_length: int
@@ -33,11 +23,16 @@ class Reply:
     bias: Tensor | None = None
 
 
-class DialoFlowGenerationMixin(GenerationMixin):
-    config: Any
-    generation_config: GenerationConfig
+def generation_setting(model: GenerationMixin, arguments: Mapping[str, Any], name: str) -> Any:
+    """The value that `model.generate(**arguments)` uses."""
+    if name in arguments:
+        return arguments[name]
+    given = getattr(arguments.get("generation_config"), name, None)
+    return getattr(model.generation_config, name, None) if given is None else given
 
-    def generate(  # type: ignore[override]
+
+class DialoFlowGenerationMixin(GenerationMixin):
+    def generate(
         self,
         inputs: Tensor | None = None,
         generation_config: GenerationConfig | None = None,
@@ -57,13 +52,7 @@ class DialoFlowGenerationMixin(GenerationMixin):
             kwargs["cache"] = kwargs.pop("past_key_values")
         if generation_config is None and (kwargs.get("num_beams") or 1) > 1:
             kwargs.setdefault("do_sample", False)  # Sampling is the saved default; who asks for beams means a search.
-
-        def setting(name: str) -> Any:
-            if name in kwargs:
-                return kwargs[name]
-            chosen = getattr(generation_config, name, None)
-            return getattr(self.generation_config, name, None) if chosen is None else chosen
-
+        setting = partial(generation_setting, self, kwargs | {"generation_config": generation_config})
         self._refuse_unsupported(setting)
         prompts = self._checked_prompts(prompts, kwargs.get("attention_mask"))
         if kwargs.get("attention_mask") is None:
@@ -75,26 +64,32 @@ class DialoFlowGenerationMixin(GenerationMixin):
             influence = influence.expand(len(prompts), width)
 
         new_tokens = self._reply_budget(kwargs, setting, prompts.shape[1])
-        copies = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
-        needs_stock_cache = (
-            setting("use_cache") is False or copies > MAX_SHARED_COPIES or any(map(setting, _NEED_STOCK_CACHE))
-        )
         if setting("cache_implementation") is not None:
             kwargs["cache_implementation"] = None
-        if kwargs.get("cache") is None and not needs_stock_cache:
-            kwargs["cache"] = SharedPromptCache(copies, new_tokens)
         if setting("max_new_tokens") != new_tokens:
             kwargs["max_new_tokens"] = new_tokens
             kwargs.pop("max_length", None)
-        reply = Reply(prompts.shape[1], influence, influence_scale)
-        with decoding_products(self):
-            return super().generate(prompts, generation_config, *args, reply=reply, **kwargs)
+        plan = ReplyPlan(prompts.shape[1], influence, influence_scale)
+        return self._run_loop(prompts, generation_config, *args, reply_plan=plan, **kwargs)
+
+    def _run_loop(self, prompts: Tensor, generation_config: GenerationConfig | None, *args: Any, **kwargs: Any) -> Any:
+        return super().generate(prompts, generation_config, *args, **kwargs)
+
+    def _reply_bias(self, plan: ReplyPlan, predicted: Tensor) -> Tensor:
+        """What is added to each row's logits at every step, given the rows' predicted influences."""
+        influences = predicted
+        if plan.influence is not None:
+            influences = plan.influence.to(predicted.device).repeat_interleave(len(predicted) // len(plan.influence), 0)
+        bias = self.generator_bias(influences * plan.influence_scale)
+        bias = predicted.new_zeros(len(predicted), self.config.vocab_size) if bias is None else bias.float()
+        bias[:, self.config.control_token_ids] = -torch.inf
+        return bias
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("Continuous batching would leave out the influence. Use `generate` or `generate_replies`.")
 
     @staticmethod
-    def _refuse_unsupported(setting: Any) -> None:
+    def _refuse_unsupported(setting: Callable[[str], Any]) -> None:
         cache = setting("cache")
         if cache is not None and not isinstance(cache, DynamicCache):
             raise ValueError(f"Pass a DynamicCache: a {type(cache).__name__} cannot hold the contexts.")
@@ -124,7 +119,7 @@ class DialoFlowGenerationMixin(GenerationMixin):
             raise ValueError(f"A prompt ends without the next speaker's token. {advice}")
         return prompts
 
-    def _reply_budget(self, kwargs: dict[str, Any], setting: Any, columns: int) -> int:
+    def _reply_budget(self, kwargs: dict[str, Any], setting: Callable[[str], Any], columns: int) -> int:
         """The most new tokens: those asked for, within what is left of the window."""
         room = self.config.n_positions - int(kwargs["attention_mask"].sum(1).max())
         if room < 1:

@@ -1,45 +1,178 @@
-"""DialoFlow (Li et al., ACL 2021): GPT-2 with a Flow module over the contexts between utterances."""
+"""DialoFlow (Li et al., ACL 2021): GPT-2, a Flow head over its states between utterances, and the generator."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, Cache, DynamicCache, GPT2LMHeadModel, GPT2PreTrainedModel
+from transformers import Cache, DynamicCache, DynamicLayer, GPT2Model, GPT2PreTrainedModel
 from transformers import initialization as init
-from transformers.cache_utils import DynamicLayer
 from transformers.modeling_utils import slice_logits_to_keep
-from transformers.utils import can_return_tuple
+from transformers.utils import ModelOutput, can_return_tuple
 
 try:
-    from .cache_dialoflow import SharedPromptCache  # type: ignore
-    from .configuration_dialoflow import LOSS_NAMES, DialoFlowConfig  # type: ignore
-    from .generation_dialoflow import DialoFlowGenerationMixin, Reply  # type: ignore
-    from .layers_dialoflow import ContextNorm, DialoFlowBackbone, FlowModule  # type: ignore
-    from .loops_dialoflow import LeanLoopsMixin  # type: ignore
-    from .losses_dialoflow import Targets, bag_of_words_loss, generator_loss, similarity  # type: ignore
-    from .outputs_dialoflow import DialoFlowOutput, Flow  # type: ignore
-    from .packing_dialoflow import PackedAttention, PackedDialogues, PackedSwaps, speaker_segments  # type: ignore
-    from .products_dialoflow import TokenHead, free_repacked_weights  # type: ignore
-    from .tokenization_dialoflow import DialoFlowTokenizer  # type: ignore
+    from .configuration_dialoflow import IGNORED, LOSS_NAMES, DialoFlowConfig  # type: ignore
+    from .flow_dialoflow import ContextNorm, Flow, FlowHead, padded  # type: ignore
+    from .generation_dialoflow import DialoFlowGenerationMixin, ReplyPlan  # type: ignore
 except ImportError:
-    from cache_dialoflow import SharedPromptCache
-    from configuration_dialoflow import LOSS_NAMES, DialoFlowConfig
-    from generation_dialoflow import DialoFlowGenerationMixin, Reply
-    from layers_dialoflow import ContextNorm, DialoFlowBackbone, FlowModule
-    from loops_dialoflow import LeanLoopsMixin
-    from losses_dialoflow import Targets, bag_of_words_loss, generator_loss, similarity
-    from outputs_dialoflow import DialoFlowOutput, Flow
-    from packing_dialoflow import PackedAttention, PackedDialogues, PackedSwaps, speaker_segments
-    from products_dialoflow import TokenHead, free_repacked_weights
-    from tokenization_dialoflow import DialoFlowTokenizer
-
+    from configuration_dialoflow import IGNORED, LOSS_NAMES, DialoFlowConfig
+    from flow_dialoflow import ContextNorm, Flow, FlowHead, padded
+    from generation_dialoflow import DialoFlowGenerationMixin, ReplyPlan
 
 NEW_LAYERS = ("flow", "influence_head", "bow_head", "segment_embedding")  # Those that GPT-2 does not have.
 
 
-class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, LeanLoopsMixin):
-    """The backbone, the Flow module, the generator and the bag-of-words head.
+def speaker_segments(config: DialoFlowConfig, input_ids: Tensor, present: Tensor) -> Tensor:
+    """1 where the latest speaker token is Speaker2, else 0."""
+    is_second = present & (input_ids == config.speaker2_token_id)
+    is_speaker = is_second | present & (input_ids == config.speaker1_token_id)
+    columns = torch.arange(input_ids.shape[-1], device=input_ids.device)
+    return is_second.gather(-1, (is_speaker * columns).cummax(-1).values).long()
+
+
+def runs(opens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From flags on the first item of each run: the runs' starts, each item's run, and its offset in that run."""
+    starts, run = opens.nonzero().squeeze(1), opens.cumsum(0) - 1
+    return starts, run, torch.arange(len(opens), device=opens.device) - starts[run]
+
+
+class Dialogues:
+    """The structure of a batch, read from its ids. Indices count over the whole batch, without its padding.
+
+    Attributes:
+        ids, positions, segments, turns: One entry a token.
+        turn_starts, turn_ends, closed: One entry an utterance. A closed one ends with `[C]`.
+        first_tokens, last_tokens, lengths, turn_counts: One entry a dialogue.
+        flow_tokens: The tokens whose states the Flow head reads.
+    """
+
+    def __init__(
+        self, config: DialoFlowConfig, input_ids: Tensor, mask: Tensor | None = None, positions: Tensor | None = None
+    ) -> None:
+        self.present = torch.ones_like(input_ids, dtype=torch.bool) if mask is None else mask.bool()
+        if input_ids.ndim != 2 or self.present.shape != input_ids.shape:
+            raise ValueError("`input_ids` must be (batch, length), and `attention_mask` of the same shape.")
+        if not input_ids.numel() or not self.present.any(1).all():
+            raise ValueError("A row of the batch has no tokens.")
+        opens = ((self.present.cumsum(1) == 1) | (positions is not None and positions == 0))[self.present]
+        self.ids = input_ids[self.present]
+        self.segments = speaker_segments(config, input_ids, self.present)[self.present]
+        self.first_tokens, owners, self.positions = runs(opens)
+        opens_turn = opens | (self.ids == config.context_token_id).roll(1)
+        self.turn_starts, self.turns, _ = runs(opens_turn)
+        self.last_tokens, self.turn_ends = (flags.roll(-1).nonzero().squeeze(1) for flags in (opens, opens_turn))
+        self.closed = self.ids[self.turn_ends] == config.context_token_id
+        self.flow_tokens = torch.cat([self.turn_ends, self.first_tokens])
+        self.lengths: list[int] = owners.bincount().tolist()
+        self.turn_counts: list[int] = owners[self.turn_starts].bincount().tolist()
+        if (longest := max(self.lengths)) > config.n_positions:
+            raise ValueError(
+                f"A dialogue has {longest} tokens; the model reads {config.n_positions}. Use `tokenizer.windows`."
+            )
+
+
+class Swaps(NamedTuple):
+    """Utterances that stand in for real ones."""
+
+    ids: Tensor  # Their tokens, end to end.
+    turns: Tensor  # For each, the utterance that it replaces.
+
+
+class Targets:
+    """What each loss is a mean over, and the `counts` of its terms. Markers are no targets, whatever the labels say."""
+
+    def __init__(
+        self, config: DialoFlowConfig, dialogues: Dialogues, labels: Tensor, ids: Tensor | None, turns: Tensor | None
+    ) -> None:
+        labels = labels.to(dialogues.ids.device)[dialogues.present]
+        is_target = ~torch.isin(labels, labels.new_tensor([IGNORED, *config.control_token_ids]))
+        self.tokens = (is_target & (dialogues.positions > 0)).nonzero().squeeze(1) - 1  # Each predicts the next.
+        self.labels, self.turns = labels[self.tokens + 1], dialogues.turns[self.tokens]
+        self.words = ~torch.isin(self.labels, labels.new_tensor(config.eos_token_id))
+        self.closed_words = self.words & dialogues.closed[self.turns]
+        self.learned = dialogues.closed & (self.turns.bincount(minlength=len(dialogues.closed)) > 0)
+        self.swaps = None
+        if ids is not None and turns is not None:
+            if len(ids) != len(dialogues.lengths):
+                raise ValueError("`swap_ids` needs one row a dialogue.")
+            replaced = turns + dialogues.turns[dialogues.first_tokens, None]
+            self.swaps = Swaps(ids[turns >= 0], replaced[(turns >= 0) & (ids == config.context_token_id)])
+        sums = (int(flags.sum()) for flags in (self.learned, self.words, self.closed_words))
+        self.counts = labels.new_tensor([len(self.labels), *sums, len(self.swaps.turns) if self.swaps else 0])
+
+
+@dataclass
+class DialoguesFlow(Flow):
+    dialogues: Dialogues
+
+    @property
+    def last_influences(self) -> Tensor:
+        """I' of each dialogue's last utterance."""
+        return self.predicted_influences[self.dialogues.turns[self.dialogues.last_tokens]]
+
+
+@dataclass
+class DialoFlowOutput(ModelOutput):
+    """
+    Args:
+        loss: The weighted sum of the losses. A loss of weight 0 is not computed.
+        contexts: (dialogues, utterances + 1, width): C_1, then the context after each closed utterance.
+        predicted_contexts: (dialogues, utterances, width). Entry k predicts `contexts[:, k + 1]`.
+        context_mask: True where `contexts` is not padding.
+        swap_margins: For each swap, s_k of the true utterance less s_k of the swapped one.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    cache: Cache | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
+    generation_loss: Tensor | None = None
+    flow_loss: Tensor | None = None
+    influence_loss: Tensor | None = None
+    grounding_loss: Tensor | None = None
+    ranking_loss: Tensor | None = None
+    contexts: Tensor | None = None
+    predicted_contexts: Tensor | None = None
+    context_mask: Tensor | None = None
+    swap_margins: Tensor | None = None
+
+
+class DialoFlowBackbone(GPT2Model):
+    """GPT-2 with a segment embedding of one row a speaker."""
+
+    def __init__(self, config: DialoFlowConfig) -> None:
+        super().__init__(config)
+        self.segment_embedding = nn.Embedding(2, config.n_embd)
+        self.post_init()
+
+    def embed(self, ids: Tensor, segments: Tensor) -> Tensor:
+        tokens = self.wte(ids)
+        return tokens + self.segment_embedding(segments).to(tokens.device)
+
+    def forward(self, input_ids: Tensor | None = None, **kwargs: Any) -> Any:
+        if input_ids is not None:
+            raise ValueError(
+                "The backbone was called alone, as TRL's trainers do. That leaves out the speakers, the Flow module "
+                "and both heads, which would stay untrained. Use DialoFlowTrainer or transformers' Trainer."
+            )
+        return super().forward(**kwargs)
+
+
+class TiedHead(nn.Module):
+    """A vocabulary head whose weight is the token table times a square matrix."""
+
+    def __init__(self, width: int, vocab_size: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.empty(width, width)), nn.Parameter(torch.empty(vocab_size))
+
+    def forward(self, influences: Tensor, token_head: nn.Module) -> Tensor:
+        return token_head(functional.linear(influences, self.weight)).to(self.bias.device) + self.bias
+
+
+class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
+    """The backbone, the Flow head, the generator and the bag-of-words head.
 
     The generator's W1 [I'; h] + b1 is kept as `lm_head(h) + influence_head(I')`: the second term is the same through
     an utterance, and is computed once for it.
@@ -48,10 +181,8 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
     config: DialoFlowConfig
     accepts_loss_kwargs = False
     _tied_weights_keys = {"lm_head.weight": "transformer.wte.weight"}
-    _no_split_modules = ["DialoFlowBlock", "FlowModule"]
     _keep_in_fp32_modules_strict = ["context_norm"]
-    _supports_attention_backend = False
-    _can_compile_fullgraph = False
+    _supports_attention_backend = _can_compile_fullgraph = False
 
     def __init__(self, config: DialoFlowConfig) -> None:
         if config.model_type != DialoFlowConfig.model_type:
@@ -59,77 +190,34 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
         super().__init__(config)
         self.transformer = DialoFlowBackbone(config)
         self.context_norm = ContextNorm(config.n_embd) if config.standardize_contexts else None
-        self.flow = FlowModule(config)
-        self.lm_head = TokenHead(config.n_embd, config.vocab_size, bias=False)
-        self.influence_head = nn.Linear(config.n_embd, config.vocab_size)
-        self.bow_head = nn.Linear(config.n_embd, config.vocab_size)
+        self.flow = FlowHead(config, own_norm=False)
+        self.lm_head = nn.Linear(config.n_embd, config.vocab_size, bias=False)
+        head = TiedHead if config.tie_vocabulary_heads else nn.Linear
+        self.influence_head, self.bow_head = (head(config.n_embd, config.vocab_size) for _ in range(2))
+        self.register_load_state_dict_post_hook(_weights_changed)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
-        if module is self.influence_head:
-            init.zeros_(module.weight)
+        if module is self.influence_head or isinstance(module, TiedHead):
+            (init.zeros_ if module is self.influence_head else init.eye_)(module.weight)
             init.zeros_(module.bias)
         elif isinstance(module, ContextNorm):
-            init.zeros_(module.mean)
-            init.ones_(module.variance)
-            init.zeros_(module.updates)
+            module.reset_parameters()
         else:
             super()._init_weights(module)
 
-    def train(self, mode: bool = True) -> "DialoFlowForConversation":
-        if mode:
-            free_repacked_weights(self)
-        return super().train(mode)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "peft_config":  # The one sign that PEFT gives a model of its adapters.
+            self.config.flow_checks = None
+        super().__setattr__(name, value)
 
-    @classmethod
-    def from_gpt2(cls, name_or_path: str, **config: Any) -> "DialoFlowForConversation":
-        """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged."""
-        found = AutoConfig.from_pretrained(name_or_path, trust_remote_code=False).model_type
-        if found != "gpt2":
-            raise ValueError(f"{name_or_path} is a {found!r} model, not one of GPT-2's architecture.")
-        source = GPT2LMHeadModel.from_pretrained(name_or_path, dtype=torch.float32)
-        tokenizer = DialoFlowTokenizer.from_gpt2(name_or_path)
-        settings = {name: getattr(source.config, name) for name in _GPT2_SETTINGS}
-        if source.config.activation_function != "gelu_new":  # Else ours is the same function in one kernel.
-            settings["activation_function"] = source.config.activation_function
-        settings |= tokenizer.config_settings(source.config.vocab_size) | {"fresh_heads": True}
-        unknown = [name for name in config if not hasattr(DialoFlowConfig, name) and name != "attn_implementation"]
-        if unknown:
-            raise TypeError(f"DialoFlowConfig has no setting {unknown[0]!r}.")
-        full_config = DialoFlowConfig(**settings | config)
-
-        def grown(table: Tensor) -> Tensor:
-            added = table.mean(0) + 0.02 * torch.randn(full_config.vocab_size - len(table), table.shape[1])
-            return torch.cat([table, added])
-
-        with init.no_init_weights():
-            model = cls(full_config)
-        for module in (model.flow, model.influence_head):
-            module.apply(model._init_weights)
-        with torch.no_grad():
-            weights = source.transformer.state_dict()
-            weights["wte.weight"] = grown(weights["wte.weight"])
-            weights["segment_embedding.weight"] = torch.zeros(2, full_config.n_embd)
-            model.transformer.load_state_dict(weights, assign=True)
-            table = weights["wte.weight"] if full_config.tie_word_embeddings else grown(source.lm_head.weight)
-            model.lm_head.weight = nn.Parameter(table)
-            model.bow_head.weight.copy_(table - table.mean(0))
-            model.bow_head.bias.zero_()
-            if full_config.standardize_contexts:  # The best guess at a unit vector is shorter than one.
-                model.flow.ln_f.weight.fill_(0.7)
-        model.tie_weights()
-        model.generation_config = tokenizer.reply_defaults()
-        model.name_or_path = model.config.name_or_path = str(name_or_path)
-        return model.eval()
-
-    def resize_token_embeddings(
-        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
-    ) -> nn.Embedding:
+    def resize_token_embeddings(self, new_num_tokens: int | None = None, *args: Any, **kwargs: Any) -> nn.Embedding:
         if new_num_tokens is not None and new_num_tokens <= max(self.config.control_token_ids):
             raise ValueError(f"A vocabulary of {new_num_tokens} tokens would lose the markers.")
-        table = super().resize_token_embeddings(new_num_tokens, pad_to_multiple_of, mean_resizing)
+        table = super().resize_token_embeddings(new_num_tokens, *args, **kwargs)
         for head in (self.influence_head, self.bow_head):
-            for name, old in list(head.named_parameters()):
+            for name in ("bias",) if self.config.tie_vocabulary_heads else ("weight", "bias"):
+                old = getattr(head, name)
                 added = old.mean(0).expand(max(table.num_embeddings - len(old), 0), *old.shape[1:])
                 resized = torch.cat([old, added])[: table.num_embeddings].detach().clone()
                 setattr(head, name, nn.Parameter(resized, requires_grad=old.requires_grad))
@@ -149,7 +237,8 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
         swap_ids: Tensor | None = None,
         swap_turns: Tensor | None = None,
         loss_counts: Tensor | None = None,
-        reply: Reply | None = None,
+        skip_logits: bool = False,
+        reply_plan: ReplyPlan | None = None,
         **kwargs: Any,
     ) -> DialoFlowOutput:
         """
@@ -160,270 +249,214 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin, Le
             swap_ids, swap_turns: (batch, length), from `DialoFlowCollator`: the negatives of the ranking loss, end to
                 end, and for each token the number of the utterance that it replaces, or -1 on padding.
             loss_counts: `count_targets` summed over a whole batch, of which this is a part.
-            reply: Set by `generate`.
+            skip_logits: Return none, which saves their time and memory.
+            reply_plan: Set by `generate`.
         """
         if input_ids is None or kwargs.pop("inputs_embeds", None) is not None:
             raise ValueError("DialoFlow needs `input_ids`: speakers and contexts are found from them.")
-        if "past_key_values" in kwargs:
-            cache = kwargs.pop("past_key_values")
-        if isinstance(cache, SharedPromptCache):
-            assert reply is not None
-            return self._decode(input_ids, attention_mask, cache, reply)
-        kwargs.pop("token_type_ids", None)
-        inspected = any(kwargs.get(name, getattr(self.config, name)) for name in _INSPECTIONS)
-        if labels is None and (cache is not None or use_cache or reply is not None or inspected):
-            if use_cache and cache is None:
-                cache = DynamicCache(config=self.config)
-            return self._continue(input_ids, attention_mask, position_ids, cache, reply, logits_to_keep, **kwargs)
-        if cache is not None or inspected:
-            raise ValueError("Losses are computed without a cache, attentions or hidden states. Leave `labels` out.")
+        cache = kwargs.pop("past_key_values", cache)
+        if labels is not None and cache is not None:
+            raise ValueError("Losses are computed without a cache. Leave `labels` out.")
+        if use_cache and cache is None and labels is None:
+            cache = DynamicCache(config=self.config)
+        shown = {name: kwargs.get(name) or getattr(self.config, name) for name in _INSPECTIONS}
+        if reply_plan is not None:
+            return self._reply_step(reply_plan, input_ids, attention_mask, cache, logits_to_keep, shown)
 
-        dialogues = PackedDialogues(self.config, input_ids, attention_mask, position_ids)
-        if labels is not None:
-            swaps = self._pack_swaps(dialogues, swap_ids, swap_turns)
-            return self._losses(dialogues, Targets(self.config, dialogues, labels), swaps, loss_counts)
-        hidden = self._encode(dialogues)
-        padded = hidden.new_zeros(*input_ids.shape, hidden.shape[1]).index_put((dialogues.present,), hidden)
-        return self._predict(dialogues, hidden, padded, logits_to_keep)
+        ids, states, output = input_ids, None, dict[str, Any]()
+        if cache is not None or any(shown.values()):
+            ids, states, output = self._continue(input_ids, attention_mask, cache, shown)
+        dialogues = Dialogues(self.config, ids, attention_mask, position_ids if ids.shape == input_ids.shape else None)
+        if states is not None and len(dialogues.lengths) > len(ids):
+            raise ValueError("Dialogues packed into one row cannot give a cache, attentions or hidden states.")
+        targets = None if labels is None else self._targets(dialogues, labels, swap_ids, swap_turns)
+        learns = self.training and torch.is_grad_enabled()
+        if learns:
+            self._prepare_to_learn()
 
-    def read_flow(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Flow:
+        nothing = dialogues.ids[:0]
+        places = padded(torch.arange(len(dialogues.ids), device=ids.device), dialogues.present)
+        places = slice_logits_to_keep(places[:, -input_ids.shape[1] :, None], logits_to_keep).squeeze(-1)
+        wanted = [dialogues.flow_tokens, targets.tokens if targets else nothing, nothing if skip_logits else places]
+        tokens, sizes = torch.cat([part.flatten() for part in wanted]), [part.numel() for part in wanted]
+        if states is None or targets:
+            states = self._encode(dialogues, tokens, targets.swaps if targets else None)
+        else:
+            states = states[dialogues.present][tokens]
+        flow_states, before_targets, hidden, swapped = states.split([*sizes, len(states) - len(tokens)])
+        flow = self._flow(dialogues, flow_states, targets, swapped)
+        if targets:
+            output |= self._losses(flow, before_targets, targets, loss_counts)
+        if not skip_logits:
+            hidden = hidden.unflatten(0, places.shape)
+            output["logits"] = self._logits(hidden, flow.predicted_influences, dialogues.turns[places])
+            if learns and not targets and _trains(self.bow_head):
+                output["logits"].register_hook(_refuse_outside_loss)
+        is_context = padded(dialogues.closed, flow.slots)
+        contexts = [padded(flow.before, flow.slots)[:, :1], padded(flow.after, flow.slots) * is_context[..., None]]
+        return DialoFlowOutput(
+            contexts=torch.cat(contexts, dim=1),
+            predicted_contexts=padded(flow.predicted, flow.slots),
+            context_mask=functional.pad(is_context, (1, 0), value=True),
+            **output,
+        )
+
+    def read_flow(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> DialoguesFlow:
         """The contexts and their predictions, without any work over the vocabulary."""
-        dialogues = PackedDialogues(self.config, input_ids, attention_mask)
-        states = self._encode(dialogues, torch.cat([dialogues.context_tokens, dialogues.closing_tokens]))
-        return self._flow(dialogues, *states.split([len(dialogues.context_tokens), len(dialogues.closing_tokens)]))
+        dialogues = Dialogues(self.config, input_ids, attention_mask)
+        return self._flow(dialogues, self._encode(dialogues, dialogues.flow_tokens))
 
     def predict_influence(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """I' of each prompt's last utterance, (batch, width): what `generate` takes as `influence`."""
-        flow = self.read_flow(input_ids, attention_mask)
-        return flow.predicted_influences[flow.dialogues.turns[flow.dialogues.last_tokens]]
+        return self.read_flow(input_ids, attention_mask).last_influences
 
     def word_logits(self, influences: Tensor) -> Tensor:
-        """The bag-of-words head's logits for each influence."""
+        """The bag-of-words head: W2 I + b2."""
         return self._apply_head(self.bow_head, influences * self.config.bow_input_scale)
 
-    @torch.no_grad()
-    def set_word_prior(self, counts: Tensor) -> None:
-        """Start the bag-of-words head at these frequencies."""
-        self.bow_head.bias.copy_((counts / counts.sum()).log())
-        self.config.fresh_heads = False
-
-    def count_targets(self, input_ids: Tensor, labels: Tensor, **batch: Any) -> Tensor:
-        """The number of terms in each loss of a batch, in the order of `LOSS_NAMES`."""
-        dialogues = PackedDialogues(self.config, input_ids, batch.get("attention_mask"), batch.get("position_ids"))
-        swaps = self._pack_swaps(dialogues, batch.get("swap_ids"), batch.get("swap_turns"))
-        return Targets(self.config, dialogues, labels).counts(swaps)
-
-    def _pack_swaps(self, dialogues: PackedDialogues, ids: Tensor | None, turns: Tensor | None) -> PackedSwaps | None:
-        if ids is None or turns is None or (self.training and not self.config.loss_weights["ranking"]):
-            return None
-        return PackedSwaps(self.config, dialogues, ids, turns)
-
-    def _encode(self, dialogues: PackedDialogues, keep: Tensor | None = None) -> Tensor:
-        attend = PackedAttention(dialogues.lengths)
-        return self.transformer.encode(dialogues.ids, dialogues.positions, dialogues.segments, attend, keep)
-
-    def _as_contexts(self, states: Tensor) -> Tensor:
-        return states.float() if self.context_norm is None else self.context_norm(states).to(states.device)
-
-    def _flow(self, dialogues: PackedDialogues, states_before: Tensor, states_after: Tensor) -> Flow:
-        before = self._as_contexts(states_before)
-        if self.context_norm is not None:  # The first position's state is no `[C]`, and far outside the statistics.
-            before = before * (dialogues.turn_numbers > 0)[:, None]
-        predicted = self.flow(before, dialogues.turn_numbers, dialogues.turn_counts).to(before.device)
-        return Flow(dialogues, before, predicted, self._as_contexts(states_after))
-
-    def _apply_head(self, head: nn.Linear, influences: Tensor) -> Tensor:
-        return head(influences.to(head.weight.dtype)).to(influences.device)
-
-    def _generator_bias(self, influences: Tensor) -> Tensor | None:
+    def generator_bias(self, influences: Tensor) -> Tensor | None:
+        """The generator's term from the influence, which a flat model does not have."""
         if self.config.objective == "flat":
             return None
         return self._apply_head(self.influence_head, influences * self.config.generator_input_scale)
 
-    def _losses(
-        self, dialogues: PackedDialogues, targets: Targets, swaps: PackedSwaps | None, counts: Tensor | None
-    ) -> DialoFlowOutput:
-        parts = [dialogues] if swaps is None else [dialogues, swaps]
-        ids, positions, segments = (
-            torch.cat([getattr(part, name) for part in parts]) for name in ("ids", "positions", "segments")
-        )
-        swap_closings = ids[:0] if swaps is None else len(dialogues.ids) + swaps.closing_tokens
-        wanted = [targets.tokens, dialogues.context_tokens, dialogues.closing_tokens, swap_closings]
-        keep, places = torch.cat(wanted).unique(return_inverse=True)
-        states = self.transformer.encode(ids, positions, segments, PackedAttention(dialogues.lengths, swaps), keep)
-        hidden, before, after, swapped = states[places].split([len(tokens) for tokens in wanted])
-        if self.context_norm is not None and states.requires_grad:
-            shift = _common_shift(dialogues, after)
-            before, after = before - shift, after - shift[dialogues.closed_turns]
-            swapped = swapped if swaps is None else swapped - shift[swaps.turns]
-        if self.training:
-            self.config.flow_checks = None  # They describe weights that are about to change.
-            if self.context_norm is not None:
-                self.context_norm.observe(after[targets.closed])
-        flow = self._flow(dialogues, before, after)
-        expected = flow.predicted_influences
+    def count_targets(self, input_ids: Tensor, labels: Tensor, **batch: Any) -> Tensor:
+        """The number of terms in each loss of a batch, in the order of `LOSS_NAMES`."""
+        dialogues = Dialogues(self.config, input_ids, batch.get("attention_mask"), batch.get("position_ids"))
+        return self._targets(dialogues, labels, batch.get("swap_ids"), batch.get("swap_turns")).counts
 
-        weights = self.config.loss_weights
-        table = self._generator_table().to(hidden.device)
-        sums: dict[str, Tensor] = {
-            "generation": generator_loss(hidden, table, self._generator_bias(expected), targets.turns, targets.labels)
-        }
-        if weights["flow"]:
-            # With a gradient into the target, the cheapest way down is to make all contexts alike.
-            real = flow.after if self.config.objective == "paper" else flow.after.detach()
-            errors = (flow.predicted[dialogues.closed_turns] - real)[targets.closed]
-            sums["flow"] = errors.square().mean(1).sum()
-        if weights["influence"] or weights["grounding"]:
-            # One pass through the head serves both: its weights are far larger than its inputs.
-            logits = self.word_logits(torch.cat([expected, flow.influences]) if weights["grounding"] else expected)
-            predicted_logits, real_logits = logits.split([len(expected), len(logits) - len(expected)])
-            if weights["influence"]:
-                sums["influence"] = bag_of_words_loss(predicted_logits, targets.word_labels, targets.word_turns)
-            if weights["grounding"]:
-                sums["grounding"] = bag_of_words_loss(real_logits, *targets.closed_words(dialogues))
-        margins = None
-        if swaps is not None:
-            true = flow.similarities[torch.searchsorted(dialogues.closed_turns, swaps.turns)]
-            false = similarity(expected[swaps.turns], self._as_contexts(swapped) - flow.before[swaps.turns])
-            margins = true - false
-            if weights["ranking"]:
-                # The score averages s_k over many histories. A loss on the margins would leave each its own offset.
-                gaps = torch.cat([true - self.config.ranking_threshold, self.config.ranking_threshold - false])
-                sums["ranking"] = functional.softplus(-gaps / self.config.ranking_temperature).sum()
+    def _targets(self, dialogues: Dialogues, labels: Tensor, ids: Tensor | None, turns: Tensor | None) -> Targets:
+        ranks = self.config.loss_weights["ranking"] or not self.training
+        return Targets(self.config, dialogues, labels, ids if ranks else None, turns)
 
-        counts = (targets.counts(swaps) if counts is None else counts).clamp(min=1)
-        means = {name: total / counts[LOSS_NAMES.index(name)] for name, total in sums.items()}
-        loss = torch.stack([weights[name] * mean for name, mean in means.items()]).sum()
-        losses: dict[str, Any] = {f"{name}_loss": mean for name, mean in means.items()}
-        return DialoFlowOutput(loss=loss, swap_margins=margins, **losses, **flow.by_dialogue())
-
-    def _generator_table(self) -> Tensor:
-        if type(self.lm_head) in (TokenHead, nn.Linear) and not self.lm_head.weight.is_meta:
-            return self.lm_head.weight
-        # An adapter or an offloading hook acts only when the layer is called.
-        return self.lm_head(torch.eye(self.config.n_embd, dtype=self.dtype, device=self.device)).T.contiguous()
-
-    def _predict(
-        self, dialogues: PackedDialogues, states: Tensor, hidden: Tensor, logits_to_keep: int | Tensor
-    ) -> DialoFlowOutput:
-        """Logits for `hidden`, the batch's last columns, each under its own utterance's predicted influence."""
-        flow = self._flow(dialogues, states[dialogues.context_tokens], states[dialogues.closing_tokens])
-        turns = torch.zeros_like(dialogues.present, dtype=torch.long).index_put((dialogues.present,), dialogues.turns)
-        turns = slice_logits_to_keep(turns[:, -hidden.shape[1] :, None], logits_to_keep).squeeze(-1)
-        used, places = turns.unique(return_inverse=True)
-        logits = self.lm_head(slice_logits_to_keep(hidden, logits_to_keep)).to(hidden.device)
-        bias = self._generator_bias(flow.predicted_influences[used])
-        return DialoFlowOutput(logits=logits if bias is None else logits + bias[places], **flow.by_dialogue())
+    def _encode(self, dialogues: Dialogues, tokens: Tensor, swaps: Swaps | None = None) -> Tensor:
+        """The final states of `tokens`, and then of each swap's `[C]`."""
+        lengths = dialogues.ids.new_tensor(dialogues.lengths)
+        slots = torch.arange(max(dialogues.lengths), device=lengths.device) < lengths[:, None]
+        embedded = self.transformer.embed(padded(dialogues.ids, slots), padded(dialogues.segments, slots))
+        states = self.transformer(inputs_embeds=embedded, use_cache=False).last_hidden_state
+        states = states.to(slots.device)[slots][tokens]
+        if swaps is None or not len(swaps.turns):
+            return states
+        pieces = swaps.ids.tensor_split((swaps.ids == self.config.context_token_id).nonzero()[:-1, 0].cpu() + 1)
+        histories = (dialogues.ids[end - dialogues.positions[end] : end] for end in dialogues.turn_starts[swaps.turns])
+        rows = [torch.cat(pair) for pair in zip(histories, pieces, strict=True)]
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        swapped = Dialogues(self.config, ids, ids >= 0)
+        return torch.cat([states, self._encode(swapped, swapped.last_tokens)])
 
     def _continue(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None,
-        position_ids: Tensor | None,
-        cache: Cache | None,
-        reply: Reply | None,
-        logits_to_keep: int | Tensor,
-        **kwargs: Any,
-    ) -> DialoFlowOutput:
-        """The padded path, through GPT-2's own forward pass and cache."""
+        self, input_ids: Tensor, attention_mask: Tensor | None, cache: Cache | None, shown: dict[str, bool]
+    ) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """The ids and final states of the cached tokens and the new ones, and what else GPT-2 returns."""
         history = None if cache is None else _history_layer(cache, self.config.n_layer)
-        ids = input_ids
+        ids, new = input_ids, slice(-input_ids.shape[1], None)
         if history is not None and history.get_seq_length():
             ids = torch.cat([history.values[:, 0, :, 0], input_ids], dim=1)
-        new = slice(-input_ids.shape[1], None)
-        present = torch.ones_like(ids) if attention_mask is None else attention_mask.long()
+        present = torch.ones_like(ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
         if present.shape != ids.shape:
             raise ValueError("`attention_mask` must cover the cached tokens and the new ones.")
-        if reply is None and position_ids is not None and ((position_ids == 0) * present[:, new]).sum(1).max() > 1:
-            raise ValueError("Dialogues packed into one row cannot give a cache, attentions or hidden states.")
-        segments = speaker_segments(ids.masked_fill(present == 0, -1), self.config)[:, new]
-        backbone = self.transformer(
-            inputs_embeds=self.transformer.embed(input_ids, segments),
+        output = self.transformer(
+            inputs_embeds=self.transformer.embed(input_ids, speaker_segments(self.config, ids, present)[:, new]),
             attention_mask=present,
             position_ids=(present.cumsum(1) - 1).clamp(min=0)[:, new],
             cache=cache,
             use_cache=cache is not None,
-            **kwargs,
+            **shown,
         )
-        states = hidden = backbone.last_hidden_state.to(ids.device)
+        states = output.last_hidden_state.to(ids.device)
         if history is not None:
-            states = history.update(hidden[:, None], input_ids[:, None, :, None])[0][:, 0]
+            states = history.update(states[:, None], input_ids[:, None, :, None])[0][:, 0]
+        return ids, states, {"cache": cache, "hidden_states": output.hidden_states, "attentions": output.attentions}
 
-        if reply is None:
-            dialogues = PackedDialogues(self.config, ids, present)
-            output = self._predict(dialogues, states[dialogues.present], hidden, logits_to_keep)
-        else:
-            if reply.bias is None and ids.shape[1] >= reply.prompt_length:
-                prompt = slice(reply.prompt_length)
-                prompts = PackedDialogues(self.config, ids[:, prompt], present[:, prompt])
-                self._plan_reply(reply, prompts, states[:, prompt][prompts.present][prompts.context_tokens])
-            output = DialoFlowOutput(logits=self._reply_logits(slice_logits_to_keep(hidden, logits_to_keep), reply))
-        return DialoFlowOutput(
-            **output, cache=cache, hidden_states=backbone.hidden_states, attentions=backbone.attentions
-        )
+    def _flow(
+        self, dialogues: Dialogues, states: Tensor, targets: Targets | None = None, swapped: Tensor | None = None
+    ) -> DialoguesFlow:
+        """`states` are those of `dialogues.flow_tokens`."""
+        ends, firsts = states.split([len(dialogues.turn_ends), len(dialogues.first_tokens)])
+        learning = (swapped, targets.swaps and targets.swaps.turns, targets.learned) if targets else (None,) * 3
+        flow = self.flow(ends, dialogues.turn_counts, *learning, dialogues.closed, firsts, self.context_norm)
+        parts = {name: part.to(ends.device) for name, part in vars(flow).items() if isinstance(part, Tensor)}
+        return DialoguesFlow(config=self.config, dialogues=dialogues, **parts)
 
-    def _decode(
-        self, input_ids: Tensor, attention_mask: Tensor | None, cache: SharedPromptCache, reply: Reply
+    def _apply_head(self, head: Any, influences: Tensor) -> Tensor:
+        table = [self.lm_head] if self.config.tie_vocabulary_heads else []
+        return head(influences.to(head.weight.dtype), *table).to(influences.device)
+
+    def _logits(self, hidden: Tensor, influences: Tensor, turns: Tensor) -> Tensor:
+        """The generator: each state under the predicted influence of its utterance."""
+        used, places = turns.unique(return_inverse=True)
+        logits, bias = self.lm_head(hidden).to(hidden.device), self.generator_bias(influences[used])
+        return logits if bias is None else logits + bias[places]
+
+    def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
+        logits = self._logits(hidden, influences, targets.turns)
+        return functional.cross_entropy(logits.float(), targets.labels, reduction="sum")
+
+    def _losses(self, flow: Flow, hidden: Tensor, targets: Targets, counts: Tensor | None) -> dict[str, Tensor]:
+        weights, expected = self.config.loss_weights, flow.predicted_influences
+        sums = {"generation": self._generation_loss(hidden, expected, targets), "flow": flow.flow_loss}
+        if weights["influence"] or weights["grounding"]:
+            # One softmax an utterance, and one pass through the head: its weights are far larger than its inputs.
+            logits = self.word_logits(torch.cat([expected, flow.influences]) if weights["grounding"] else expected)
+            log_probabilities = functional.log_softmax(logits, dim=-1, dtype=torch.float32)
+            asked = {"influence": (targets.words, 0), "grounding": (targets.closed_words, len(expected))}
+            for name, (words, start) in asked.items():
+                if weights[name]:
+                    sums[name] = -log_probabilities[start + targets.turns[words], targets.labels[words]].sum()
+        output = {}
+        if targets.swaps:
+            sums["ranking"], output["swap_margins"] = flow.ranking_loss, torch.sub(*flow.swap_similarities)
+        divisors = dict(zip(LOSS_NAMES, (targets.counts if counts is None else counts).clamp(min=1), strict=True))
+        means = {name: sums[name] / divisors[name] for name in sums if weights[name] or name == "generation"}
+        output["loss"] = torch.stack([weights[name] * mean for name, mean in means.items()]).sum()
+        return output | {f"{name}_loss": mean for name, mean in means.items()}
+
+    def _reply_step(
+        self, plan: ReplyPlan, input_ids: Tensor, mask: Tensor | None, cache: Cache, keep: int, shown: dict[str, bool]
     ) -> DialoFlowOutput:
-        """The fast path of `generate`: each prompt is encoded once, unpadded, for all its beams."""
-        if reply.bias is None:
-            mask = None if attention_mask is None else attention_mask[:: cache.copies]
-            prompts = PackedDialogues(self.config, input_ids[:: cache.copies], mask)
-            cache.start(prompts)
-            keep = torch.cat([prompts.context_tokens, prompts.last_tokens])
-            states = self.transformer.encode(
-                prompts.ids, prompts.positions, prompts.segments, cache.attend_prompt, keep
-            )
-            before, hidden = states.split([len(prompts.context_tokens), len(prompts.lengths)])
-            self._plan_reply(reply, prompts, before)
-            logits = self._reply_logits(hidden[:, None], reply).repeat_interleave(cache.copies, dim=0)
-        else:
-            hidden = self.transformer.encode(*cache.advance(input_ids[:, -1]), cache.attend_step)
-            logits = self.lm_head(hidden).to(hidden.device).unflatten(0, (-1, cache.copies)).float()
-            if len(logits) == len(reply.bias):
-                logits += reply.bias[:, None]
-            else:  # Finished prompts have left the cache.
-                logits = reply.bias[:, None].repeat(1, cache.copies, 1).index_add_(0, cache.prompts, logits)
-            logits = logits.flatten(0, 1)[:, None]
-        return DialoFlowOutput(logits=logits, cache=cache)
-
-    def _plan_reply(self, reply: Reply, prompts: PackedDialogues, states_before: Tensor) -> None:
-        count = len(prompts.lengths)
-        if reply.influence is None:
-            flow = self._flow(prompts, states_before, states_before[:0])
-            influences = flow.predicted_influences[prompts.turns[prompts.last_tokens]]
-        else:
-            influences = reply.influence.to(prompts.ids.device).repeat_interleave(count // len(reply.influence), dim=0)
-        bias = self._generator_bias(influences * reply.influence_scale)
-        reply.bias = (influences.new_zeros(count, self.config.vocab_size) if bias is None else bias).float()
-        reply.bias[:, self.config.control_token_ids] = -torch.inf
-
-    def _reply_logits(self, hidden: Tensor, reply: Reply) -> Tensor:
-        logits = self.lm_head(hidden).to(hidden.device)
+        ids, states, output = self._continue(input_ids, mask, cache, shown)
+        if plan.bias is None and ids.shape[1] >= (end := plan.prompt_length):
+            prompts = Dialogues(self.config, ids[:, :end], None if mask is None else mask[:, :end])
+            flow = self._flow(prompts, states[:, :end][prompts.present][prompts.flow_tokens])
+            plan.bias = self._reply_bias(plan, flow.last_influences)
+        logits = self.lm_head(slice_logits_to_keep(states[:, -input_ids.shape[1] :], keep)).to(ids.device)
         # There is no bias yet in the early chunks of a prompt, whose logits are not used.
-        return logits if reply.bias is None else logits + reply.bias[:, None]
+        return DialoFlowOutput(logits=logits if plan.bias is None else logits + plan.bias[:, None], **output)
+
+    def _prepare_to_learn(self) -> None:
+        # An adapter holds the contexts' statistics only where PEFT has wrapped them. Else they must stay the base's.
+        unsaved = hasattr(self, "peft_config") and isinstance(self.context_norm, ContextNorm)
+        is_new = self.config.fresh_heads and self.config.objective != "flat"
+        if is_new and (unsaved or not all(map(_trains, (self.flow.ln_f, self.influence_head, self.bow_head)))):
+            raise ValueError(
+                "The Flow module and the heads are new, and this run would leave them untrained or unsaved. With PEFT, "
+                f"use `dialoflow.lora_config(model)`, or set `modules_to_save={[*NEW_LAYERS, 'context_norm']}`."
+            )
+        if unsaved and self.context_norm:
+            self.context_norm.eval()
+        _weights_changed(self)
 
 
 _INSPECTIONS = ("output_attentions", "output_hidden_states")
-_GPT2_SETTINGS = (
-    *("n_positions", "n_embd", "n_layer", "n_head", "n_inner", "layer_norm_epsilon", "initializer_range"),
-    *("resid_pdrop", "embd_pdrop", "attn_pdrop", "tie_word_embeddings"),
-    *("scale_attn_weights", "scale_attn_by_inverse_layer_idx", "reorder_and_upcast_attn"),
-)
 
 
-def _common_shift(dialogues: PackedDialogues, states: Tensor) -> Tensor:
-    """Zeros, one row an utterance, that carry the gradient of the mean of its dialogue's `[C]` states.
-
-    The running mean undoes a shift of all states a few steps later. Subtracting this keeps the losses from chasing one.
-    """
-    owners = dialogues.turn_dialogues[dialogues.closed_turns]
-    totals = states.new_zeros(len(dialogues.lengths), states.shape[1]).index_add(0, owners, states)
-    means = totals / owners.bincount(minlength=len(totals)).clamp(min=1)[:, None]
-    return (means - means.detach())[dialogues.turn_dialogues]
+def _trains(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
 
 
-def _history_layer(cache: Cache, index: int) -> Any:
+def _weights_changed(model: DialoFlowForConversation, *_: object) -> None:
+    model.config.flow_checks, model.config.fresh_heads = None, False
+
+
+def _refuse_outside_loss(gradient: Tensor) -> None:
+    raise ValueError(
+        "A loss on the logits alone, as with label smoothing or `compute_loss_func`, would leave the bag-of-words head "
+        "untrained. Pass `labels` and use the model's `loss`, or freeze `model.bow_head` if that is what you want."
+    )
+
+
+def _history_layer(cache: Cache, index: int) -> DynamicLayer:
     """One more cache layer, of final states and token ids, which is cropped and reordered with the rest."""
     if not isinstance(cache, DynamicCache):
         raise ValueError(f"Pass a DynamicCache: a {type(cache).__name__} cannot hold the contexts.")

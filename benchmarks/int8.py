@@ -5,14 +5,14 @@ from argparse import Namespace
 from benchmarks.measure import Table, apart, dialoflow_model
 from benchmarks.predictions import DIALOGUES, Agreement, agreement, predictions, validation_rows
 from dialoflow import load_for_replies, use_int8
-from products_dialoflow import decoding_products
+from dialoflow.decoding.kernels import decoding_kernels
 
 
 def _compare(args: Namespace) -> Agreement:
     model, tokenizer = load_for_replies(args.checkpoint, "float32") if args.checkpoint else dialoflow_model(args)
     rows = validation_rows(args)
     exact = predictions(use_int8(model.cpu()), tokenizer, rows)
-    with decoding_products(model):
+    with decoding_kernels(model):
         return agreement(exact, predictions(model, tokenizer, rows))
 
 

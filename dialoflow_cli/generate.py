@@ -1,4 +1,4 @@
-"""Write the next utterance of each dialogue, as JSON Lines with `id` and `reply`."""
+"""Write the next utterance of each dialogue, as JSON Lines with its `id` and the `reply`."""
 
 import argparse
 

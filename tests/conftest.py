@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import DIALOGUES, build_model
+from support import DIALOGUES, as_core, build_model
 
 import dialoflow
 from dialoflow_cli.main import main
@@ -50,6 +50,12 @@ def tokenizer(gpt2_folder):
 def model(gpt2_folder):
     """Shared between tests, so it must not be changed."""
     return build_model(gpt2_folder, flow_checks={"swap_rate": 0.8, "swap_rate_low": 0.7, "swap_pairs": 100})
+
+
+@pytest.fixture(scope="session", params=["installed", "core"])
+def either(model, request):
+    """The model with the package's fast paths, and then without them."""
+    return model if request.param == "installed" else as_core(model)
 
 
 @pytest.fixture(scope="session")

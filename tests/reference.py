@@ -41,6 +41,10 @@ def similarity(predicted, real):
     return functional.cosine_similarity(predicted, real, dim=0) * norms.min() / norms.max()
 
 
+def whole_weight(model, head):
+    return model.lm_head.weight @ head.weight if model.config.tie_vocabulary_heads else head.weight
+
+
 def read(model, ids, influence=None):
     """Logits, contexts, predicted contexts, and the function from a `[C]` state to its context."""
     hidden, turns, closings = states(model, ids)
@@ -52,7 +56,7 @@ def read(model, ids, influence=None):
     contexts = torch.cat([hidden[:1] * (not model.config.standardize_contexts), as_context(closings)])
     predicted = stack(model.flow, contexts[: turns[-1] + 1])
     influences = (predicted - contexts[: len(predicted)])[turns] if influence is None else influence.expand_as(hidden)
-    w1 = torch.cat([model.influence_head.weight, model.lm_head.weight], dim=1)
+    w1 = torch.cat([whole_weight(model, model.influence_head), model.lm_head.weight], dim=1)
     logits = (
         torch.cat([influences * model.config.generator_input_scale, hidden], dim=1) @ w1.T + model.influence_head.bias
     )
@@ -81,9 +85,8 @@ def losses(model, tokenizer, dialogues, swaps):
             target = contexts[k + 1] if config.objective == "paper" else contexts[k + 1].detach()
             terms["flow"].append((predicted[k] - target).square().mean())
             for name, influence in (("influence", expected), ("grounding", real)):
-                terms[name] += [
-                    -model.bow_head(influence * config.bow_input_scale).log_softmax(0)[token] for token in text
-                ]
+                words = whole_weight(model, model.bow_head) @ influence * config.bow_input_scale + model.bow_head.bias
+                terms[name] += [-words.log_softmax(0)[token] for token in text]
             for other in (other for turn, other in chosen if turn == k):
                 swapped = states(model, tokenizer.join(texts[:k] + tokenizer.encode_texts([other])))[2][-1]
                 pair = torch.stack([similarity(expected, move) for move in (real, as_context(swapped) - contexts[k])])
@@ -92,13 +95,18 @@ def losses(model, tokenizer, dialogues, swaps):
     return {name: torch.stack(values).mean() for name, values in terms.items() if values and config.loss_weights[name]}
 
 
+def reply(model, tokenizer, dialogue, influence=None):
+    ids = greedy(model, tokenizer.apply_chat_template(dialogue, add_generation_prompt=True).input_ids, 8, influence)
+    return tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+
 @torch.no_grad()
 def greedy(model, ids, count, influence=None):
-    reply = []
-    while len(reply) < count and model.config.eos_token_id not in reply:
-        logits = read(model, ids + reply, influence)[0][-1]
+    tokens = []
+    while len(tokens) < count and model.config.eos_token_id not in tokens:
+        logits = read(model, ids + tokens, influence)[0][-1]
         logits[
-            model.config.control_token_ids + ([] if reply else model.generation_config.begin_suppress_tokens)
+            model.config.control_token_ids + ([] if tokens else model.generation_config.begin_suppress_tokens)
         ] = -torch.inf
-        reply.append(int(logits.argmax()))
-    return reply
+        tokens.append(int(logits.argmax()))
+    return tokens

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import random
@@ -16,6 +17,8 @@ DIALOGUES = [
     ["What a long day it has been at the harbour."],
     ["Did you water the plants?", "This morning.", "And the cat?", "I did not water the cat."],
 ]
+SWAPS = [[(1, "No."), (3, "Look under the bread.")], [], [(2, "Tea?"), (2, "Only until noon.")], [(6, "Hello")], [], []]
+CLOSE = {"atol": 2e-5, "rtol": 2e-4}
 
 
 def build_model(gpt2_folder, **config):
@@ -31,6 +34,25 @@ def build_model(gpt2_folder, **config):
             model.context_norm.mean.normal_(std=0.3)
             model.context_norm.variance.uniform_(0.5, 2)
     return model
+
+
+def as_core(model):
+    """The same weights in the plain class that travels with a checkpoint."""
+    from modeling_dialoflow import DialoFlowForConversation
+
+    core = DialoFlowForConversation(copy.deepcopy(model.config))
+    core.load_state_dict(model.state_dict())
+    core.generation_config = copy.deepcopy(model.generation_config)
+    return core.eval()
+
+
+def prompts(tokenizer, dialogues):
+    return tokenizer.apply_chat_template(dialogues, add_generation_prompt=True, padding=True, return_tensors="pt")
+
+
+def batch_of(tokenizer, dialogues=DIALOGUES, swaps=SWAPS):
+    rows = [{"messages": dialogue, "swaps": chosen} for dialogue, chosen in zip(dialogues, swaps, strict=True)]
+    return dialoflow.DialoFlowCollator(tokenizer)(rows)
 
 
 def gradients(model, loss):

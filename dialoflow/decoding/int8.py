@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modeling_dialoflow import DialoFlowForConversation
-from products_dialoflow import (
+from dialoflow.decoding.fast_generation import FastGeneration
+from dialoflow.decoding.kernels import (
     FeedForward,
-    Products,
+    Kernels,
     Projection,
     TokenHead,
     checksum,
     engines,
     free_repacked_weights,
-    replaced_products,
+    using_kernels,
 )
 
 _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh")
@@ -30,7 +30,7 @@ _one_at_a_time = RLock()  # The number of torch's threads is one setting for the
 
 def use_int8(model: Any) -> Any:
     """Have `generate` multiply in int8 from now on, and give the model back. Its own weights stay as they are."""
-    inner = next((module for module in model.modules() if isinstance(module, DialoFlowForConversation)), None)
+    inner = next((module for module in model.modules() if isinstance(module, FastGeneration)), None)
     if inner is None:
         raise ValueError("int8 needs a DialoFlow model that was loaded without `trust_remote_code`.")
     _check_place(inner)
@@ -60,13 +60,13 @@ class _Int8Engine:
             threads = torch.get_num_threads()
             # The idle threads of both libraries spin, so each gets cores of its own. The calling thread serves both.
             own_threads = max(1, threads // 4)
-            undo.enter_context(replaced_products(self._products(model, threads - own_threads + 1)))
+            undo.enter_context(using_kernels(self._kernels(model, threads - own_threads + 1)))
             undo.callback(torch.set_num_threads, threads)
             torch.set_num_threads(own_threads)
             yield
 
     @torch.no_grad()
-    def _products(self, model: Any, threads: int) -> Products:
+    def _kernels(self, model: Any, threads: int) -> Kernels:
         chains = _chains(model)
         layers = [layer for chain in chains.values() for layer in chain]
         parts = (part for layer in layers for part in layer.parameters())

@@ -8,6 +8,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
+LEAST_TRANSFORMERS = "5.27.1"  # That of setup.py, and the oldest that the code in a checkpoint is tested with.
 # Layers, heads and width of the paper's sizes.
 SIZES = {"base": (12, 12, 768), "medium": (24, 16, 1024), "large": (36, 20, 1280)}
 _GPT2_NAMES = {"base": "gpt2", "medium": "gpt2-medium", "large": "gpt2-large"}
@@ -35,7 +36,8 @@ def _render(repo_id: str, base_model: str | None, licence_id: str | None, **sect
         tags=["dialoflow", "conversational", "dialogue-evaluation", "arxiv:2106.02227"],
     )
     template = Template(files("dialoflow.hub").joinpath("card_template.md").read_text(encoding="utf-8"))
-    return template.substitute(sections, metadata=metadata.to_yaml(), repo_id=repo_id, name=repo_id.split("/")[-1])
+    names = {"repo_id": repo_id, "name": repo_id.split("/")[-1], "transformers": LEAST_TRANSFORMERS}
+    return template.substitute(sections | names, metadata=metadata.to_yaml())
 
 
 def authors_card(shape: tuple[int, int, int], repo_id: str | None = None) -> str:

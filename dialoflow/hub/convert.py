@@ -16,8 +16,8 @@ from transformers import AutoTokenizer, GPT2Tokenizer
 from configuration_dialoflow import DialoFlowConfig
 from dialoflow.hub.cards import authors_card
 from dialoflow.hub.pickles import attribute, named_tensors, read_pickle
+from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.files import new_folder
-from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 logger = logging.getLogger("dialoflow")
@@ -143,7 +143,6 @@ def _config(original: Original, tokenizer: DialoFlowTokenizer, num_heads: int | 
         activation_function="gelu_pytorch_tanh" if activation == "gelu_new" else activation,
         tie_word_embeddings=False,
         objective="paper",
-        flow_checks={"source": "authors"},
     )
 
 
@@ -176,4 +175,5 @@ def _model(original: Original, tokenizer: DialoFlowTokenizer, num_heads: int | N
     if unknown := sorted(weights.keys() - expected.keys()):
         logger.warning(f"Left out {len(unknown)} tensors that DialoFlow does not use: {', '.join(unknown[:10])}")
     model.load_state_dict({name: weights[name].float().contiguous() for name in expected}, assign=True)
+    model.config.flow_checks = {"source": "authors"}
     return model

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.hardware import best_device, resolve_dtype
 from dialoflow.runtime.precision import narrow_for_replies
-from modeling_dialoflow import DialoFlowForConversation
 from tokenization_dialoflow import DialoFlowTokenizer
 
 

@@ -12,6 +12,7 @@ from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.models.inputs import pad_inputs
 from dialoflow.runtime.hardware import keep_freed_memory
+from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer, Dialogue
 
 MAX_SEQUENCES = 160
@@ -24,18 +25,22 @@ class TokenBonus(LogitsProcessor):
     def __init__(self, bonus: float) -> None:
         self.bonus = bonus
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         return scores + self.bonus
 
 
-def reply_setting(model: Any, generation: Mapping[str, Any], name: str) -> Any:
-    given = generation.get(name, getattr(generation.get("generation_config"), name, None))
-    return getattr(model.generation_config, name) if given is None else given
+def with_tokenizer(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `generate`, with the tokenizer where it must look for `stop_strings`."""
+    return ({"tokenizer": tokenizer} if generation_setting(model, generation, "stop_strings") else {}) | dict(
+        generation
+    )
 
 
 def history_room(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> int:
     """The tokens that a history may take beside the next speaker's token and the reply."""
-    return model.config.n_positions - 1 - (reply_setting(model, generation, "max_new_tokens") or tokenizer.reply_room)
+    return (
+        model.config.n_positions - 1 - (generation_setting(model, generation, "max_new_tokens") or tokenizer.reply_room)
+    )
 
 
 def generate_replies(
@@ -59,18 +64,19 @@ def generate_replies(
         keep_freed_memory()
     left_out: Counter[str] = Counter()
     room = history_room(model, tokenizer, generation)
-    encoded = tokenizer.encode_dialogues(utterances_of(histories, left_out))
+    encoded = tokenizer.encode_dialogues(utterances_of(histories, left_out), left_out)
     prompts = [tokenizer.join(tokenizer.fit_history(history, room, left_out), prompt=True) for history in encoded]
     report_left_out(left_out, "Left out of the histories")
 
+    generation = with_tokenizer(model, tokenizer, generation)
     if token_bonus:
         generation["logits_processor"] = LogitsProcessorList(
             [*generation.get("logits_processor", []), TokenBonus(token_bonus)]
         )
     influence = generation.pop("influence", None)
     influences = None if influence is None else influence.expand(len(prompts), -1)
-    returned = reply_setting(model, generation, "num_return_sequences") or 1
-    copies = max(returned, reply_setting(model, generation, "num_beams") or 1)
+    returned = generation_setting(model, generation, "num_return_sequences") or 1
+    copies = max(returned, generation_setting(model, generation, "num_beams") or 1)
     replies = [""] * (len(prompts) * returned)
     was_training = model.training
     model.eval()

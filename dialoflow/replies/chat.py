@@ -1,13 +1,16 @@
 """A conversation that keeps its cache from turn to turn."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from transformers import DynamicCache
+from transformers.generation.streamers import BaseStreamer
 
-from dialoflow.replies.batched import history_room, reply_setting
+from dialoflow.replies.batched import history_room, with_tokenizer
 from dialoflow.runtime.hardware import keep_freed_memory
+from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer, Message
 
 
@@ -20,23 +23,23 @@ class Chat:
     """
 
     def __init__(self, model: Any, tokenizer: DialoFlowTokenizer, **generation: Any) -> None:
-        if (reply_setting(model, generation, "num_return_sequences") or 1) > 1:
+        if (generation_setting(model, generation, "num_return_sequences") or 1) > 1:
             raise ValueError("A chat has one reply a turn.")
-        self.model, self.tokenizer, self.generation = model, tokenizer, generation
+        self.model, self.tokenizer, self.generation = model, tokenizer, with_tokenizer(model, tokenizer, generation)
         if model.device.type == "cpu":
             keep_freed_memory()
         self.messages: list[Message] = []
         self.left_out: Counter[str] = Counter()
-        self._window: list[Any] = []
+        self._window: list[Sequence[int]] = []
         self._cache = DynamicCache()
         self._cached_ids: list[int] = []
 
     @torch.no_grad()
-    def reply(self, text: str, streamer: Any = None) -> str:
+    def reply(self, text: str, streamer: BaseStreamer | None = None) -> str:
         if not text.strip():
             raise ValueError("The message is empty.")
         tokenizer = self.tokenizer
-        window = [*self._window, *tokenizer.encode_texts([text.strip()])]
+        window = [*self._window, *tokenizer.encode_texts([text.strip()], self.left_out)]
         room = history_room(self.model, tokenizer, self.generation)
         if tokenizer.latest(window, room):
             # Dropping a turn moves every position and so voids the cache. A quarter at a time makes that rare.
@@ -45,7 +48,7 @@ class Chat:
         prompt = tokenizer.join(window, prompt=True)
 
         extras = {} if streamer is None else {"streamer": streamer}
-        if (reply_setting(self.model, self.generation, "num_beams") or 1) == 1:
+        if (generation_setting(self.model, self.generation, "num_beams") or 1) == 1:
             extras["cache"] = self._cache_for(prompt)
         inputs = torch.tensor([prompt], device=self.model.device)
         ids = self.model.generate(inputs, **self.generation | extras)[0].tolist()

@@ -11,11 +11,12 @@ from transformers import set_seed
 from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions, report_left_out
+from dialoflow.data.turns import content_digest
+from dialoflow.decoding.kernels import engines
 from dialoflow.models.loading import load_for_replies, weights_digest
 from dialoflow.replies.batched import generate_replies
 from dialoflow.runtime.processes import processes
 from dialoflow.runtime.resumable_output import Row, stream_results
-from products_dialoflow import engines
 
 CHUNK_DIALOGUES = 512
 
@@ -64,7 +65,10 @@ def reply_to_rows(
         if seed is not None:  # By chunk, so that the number of processes changes nothing.
             set_seed(zlib.crc32(f"{seed}/{rows[0]['id']}".encode()))
         replies = generate_replies(model, tokenizer, rows, batch_size, **generation)
-        return [{"id": row["id"], "reply": reply} for row, reply in zip(rows, replies, strict=True)]
+        return [
+            {"id": row["id"], "content": content_digest(row["messages"]), "reply": reply}
+            for row, reply in zip(rows, replies, strict=True)
+        ]
 
     precision = "int8" if model in engines else str(model.dtype)
     settings = json.dumps([weights_digest(model), precision, generation, seed], sort_keys=True)

@@ -6,15 +6,21 @@ from typing import Any
 from transformers import TextStreamer, set_seed
 
 from dialoflow.data.options import report_left_out
-from dialoflow.replies.batched import reply_setting
 from dialoflow.replies.chat import Chat
+from dialoflow.runtime.tables import printable
+from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer
+
+
+class _PrintableStreamer(TextStreamer):
+    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+        super().on_finalized_text(printable(text), stream_end)
 
 
 def converse(model: Any, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
     if seed is not None:
         set_seed(seed)
-    streams = (reply_setting(model, generation, "num_beams") or 1) == 1
+    streams = (generation_setting(model, generation, "num_beams") or 1) == 1
     chat = Chat(model, tokenizer, **generation)
     while True:
         try:
@@ -26,10 +32,10 @@ def converse(model: Any, tokenizer: DialoFlowTokenizer, seed: int | None, **gene
         if text == "/reset":
             chat = Chat(model, tokenizer, **generation)
         elif text:
-            print("bot: " if sys.stdin.isatty() else f"you: {text}\nbot: ", end="", flush=True)
+            print("bot: " if sys.stdin.isatty() else f"you: {printable(text)}\nbot: ", end="", flush=True)
             if streams:
-                chat.reply(text, TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
+                chat.reply(text, _PrintableStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
             else:
-                print(chat.reply(text), flush=True)
+                print(printable(chat.reply(text)), flush=True)
             report_left_out(chat.left_out, "The window is full. Left out")
             chat.left_out.clear()

@@ -1,12 +1,11 @@
 import copy
-import io
 
 import pytest
 import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DIALOGUES, as_messages, as_rows, json_lines, random_dialogues
+from support import DIALOGUES, as_core, as_messages, prompts, random_dialogues
 from torch.testing import assert_close
 from transformers import (
     DynamicCache,
@@ -17,34 +16,25 @@ from transformers import (
     pipeline,
 )
 
-from dialoflow import Chat, generate_replies
+from dialoflow import generate_replies
 
 GREEDY = {"do_sample": False, "max_new_tokens": 8}
-
-
-def prompts(tokenizer, dialogues):
-    return tokenizer.apply_chat_template(dialogues, add_generation_prompt=True, padding=True, return_tensors="pt")
-
-
-def plain_reply(model, tokenizer, dialogue, influence=None):
-    ids = reference.greedy(model, prompts(tokenizer, dialogue).input_ids[0].tolist(), 8, influence)
-    return tokenizer.decode(ids, skip_special_tokens=True).strip()
 
 
 @pytest.mark.parametrize(
     "options",
     [{}, {"use_cache": False}, {"prefill_chunk_size": 4}, {"cache_implementation": "static"}, {"batch_size": 1}],
 )
-def test_each_reply_of_a_batch_is_what_the_equations_give_alone(model, tokenizer, options):
+def test_each_reply_of_a_batch_is_what_the_equations_give_alone(either, tokenizer, options):
     histories = [*DIALOGUES, []]
-    assert generate_replies(model, tokenizer, histories, **GREEDY, **options) == [
-        plain_reply(model, tokenizer, h) for h in histories
+    assert generate_replies(either, tokenizer, histories, **GREEDY, **options) == [
+        reference.reply(either, tokenizer, h) for h in histories
     ]
 
 
 def test_prompt_lookup_changes_no_reply(model, tokenizer):
     found = generate_replies(model, tokenizer, DIALOGUES, batch_size=1, prompt_lookup_num_tokens=4, **GREEDY)
-    assert found == [plain_reply(model, tokenizer, history) for history in DIALOGUES]
+    assert found == [reference.reply(model, tokenizer, history) for history in DIALOGUES]
 
 
 @given(seed=st.integers(0, 1000), beams=st.integers(1, 4), sample=st.booleans())
@@ -60,14 +50,20 @@ def test_the_shared_cache_the_stock_cache_and_no_cache_agree(model, tokenizer, s
 
 
 @pytest.mark.parametrize("options", [{"num_beams": 3}, {"use_cache": False}, {"prefill_chunk_size": 3}])
-def test_the_influence_is_computed_once(model, tokenizer, options):
+def test_the_influence_is_computed_once(either, tokenizer, options):
     calls = []
     with (
-        model.flow.register_forward_hook(lambda *_: calls.append("flow")),
-        model.influence_head.register_forward_hook(lambda *_: calls.append("head")),
+        either.flow.register_forward_hook(lambda *_: calls.append("flow")),
+        either.influence_head.register_forward_hook(lambda *_: calls.append("head")),
     ):
-        model.generate(**prompts(tokenizer, DIALOGUES), **GREEDY | options)
+        either.generate(**prompts(tokenizer, DIALOGUES), **GREEDY | options)
     assert calls == ["flow", "head"]
+
+
+@given(seed=st.integers(0, 1000), beams=st.integers(1, 3))
+def test_the_stock_loop_of_the_core_gives_the_same_replies(model, tokenizer, seed, beams):
+    batch = prompts(tokenizer, random_dialogues(3, seed)) | GREEDY | {"num_beams": beams, "min_new_tokens": 2}
+    assert as_core(model).generate(**batch).tolist() == model.generate(**batch).tolist()
 
 
 def test_a_cache_kept_across_turns(model, tokenizer):
@@ -79,11 +75,11 @@ def test_a_cache_kept_across_turns(model, tokenizer):
         ids = torch.tensor([expected + closing + tokenizer.join(tokenizer.encode_texts([text]), prompt=True)])
 
 
-def test_steering(model, tokenizer):
+def test_steering(either, tokenizer):
     history, other = DIALOGUES[0], DIALOGUES[2]
-    own, borrowed = model.predict_influence(**prompts(tokenizer, [history, other]))
+    own, borrowed = either.predict_influence(**prompts(tokenizer, [history, other]))
     replies = [
-        generate_replies(model, tokenizer, [history], **GREEDY, **options)[0]
+        generate_replies(either, tokenizer, [history], **GREEDY, **options)[0]
         for options in (
             {},
             {"influence": own},
@@ -93,7 +89,7 @@ def test_steering(model, tokenizer):
         )
     ]
     assert replies == [
-        plain_reply(model, tokenizer, history, vector) for vector in (None, own, borrowed, 0 * own, -2 * own)
+        reference.reply(either, tokenizer, history, vector) for vector in (None, own, borrowed, 0 * own, -2 * own)
     ]
     assert len(set(replies)) > 2
 
@@ -107,7 +103,7 @@ def test_streamers_and_logits_processors(model, tokenizer):
 
     batch = prompts(tokenizer, DIALOGUES[0])
     model.generate(**batch, streamer=streamer, logits_processor=LogitsProcessorList([watch]), **GREEDY)
-    assert "".join(streamer).strip() == plain_reply(model, tokenizer, DIALOGUES[0])
+    assert "".join(streamer).strip() == reference.reply(model, tokenizer, DIALOGUES[0])
     allowed = seen[0][0].isfinite()
     assert_close(seen[0][0, allowed], model(**batch).logits[0, -1, allowed], atol=1e-4, rtol=0)
 
@@ -152,54 +148,11 @@ def test_a_reply_stops_at_the_end_of_the_window(model, tokenizer):
     assert model.generate(**prompts(tokenizer, DIALOGUES[0]), min_new_tokens=500, max_new_tokens=500).shape[1] == 128
 
 
-def test_a_long_history_loses_its_oldest_whole_turns(model, tokenizer):
-    history = ["^" * 27] * 20 + ["Tea?"]
-    last_that_fit = history[-4:]
-    ids = reference.greedy(model, tokenizer.join(tokenizer.encode_texts(last_that_fit), prompt=True), 8)
-    assert generate_replies(model, tokenizer, [history], **GREEDY) == [tokenizer.decode(ids).strip()]
-
-
-def test_several_replies_a_history_stay_in_order(model, tokenizer):
-    options = {"num_beams": 3, "num_return_sequences": 2, "max_new_tokens": 5}
-    alone = [reply for history in DIALOGUES for reply in generate_replies(model, tokenizer, [history], **options)]
-    assert generate_replies(model, tokenizer, DIALOGUES, **options) == alone
-
-
-def test_a_chat_of_100_turns(model, tokenizer):
-    chat, given_prompts = Chat(copy.deepcopy(model), tokenizer, do_sample=False, max_new_tokens=4), []
-    generate = chat.model.generate
-    chat.model.generate = lambda ids, **options: given_prompts.append(ids[0].tolist()) or generate(ids, **options)
-    for turn in range(100):
-        reply = chat.reply(f"Tea {turn}?")
-        prompt = given_prompts[-1]
-        speakers = [token for token in prompt if token in (tokenizer.speaker1_token_id, tokenizer.speaker2_token_id)]
-        assert speakers == ([tokenizer.speaker1_token_id, tokenizer.speaker2_token_id] * 99)[: len(speakers)]
-        assert reply and reply == tokenizer.decode(reference.greedy(model, prompt, 4), skip_special_tokens=True).strip()
-    assert len(chat.messages) == 200 and chat.left_out["old turns beyond the window"] > 150
-
-
-def test_the_chat_command_varies_its_replies(command, checkpoint, monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n\n" * 5 + "/quit\nunread\n"))
-    replies = command("chat", checkpoint, "--seed", 0, "--max-new-tokens", 6).out.split("you: Hello\nbot: ")[1:]
-    assert len(set(replies)) == len(replies) == 5
-
-
-def test_the_generate_command(command, model, tokenizer, checkpoint, write):
-    path = write("in.jsonl", as_rows(DIALOGUES))
-    found = json_lines(
-        command("generate", checkpoint, path, "--greedy", "--max-new-tokens", 8, "--dtype", "float32").out
-    )
-    assert [(row["id"], row["reply"]) for row in found] == [
-        (f"in:{n}", plain_reply(model, tokenizer, d)) for n, d in enumerate(DIALOGUES)
-    ]
-    assert "one of the inputs" in command("generate", checkpoint, path, "--output", path, "--overwrite", code=2).err
-
-
 def test_the_pipeline_single_and_batched(model, tokenizer, checkpoint):
     chat = pipeline("text-generation", model=checkpoint, device="cpu")
     histories = [DIALOGUES[2], DIALOGUES[3], DIALOGUES[4]]
     found = chat([as_messages(history) for history in histories], batch_size=3, **GREEDY)
     assert [item[0]["generated_text"][-1]["content"].strip() for item in found] == [
-        plain_reply(model, tokenizer, h) for h in histories
+        reference.reply(model, tokenizer, h) for h in histories
     ]
     assert chat(as_messages(["Hello"]))[0]["generated_text"][-1]["content"].strip()

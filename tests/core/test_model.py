@@ -1,13 +1,32 @@
+import ast
 import copy
+import re
+import shutil
+import sys
 
 import pytest
 import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DIALOGUES, WITHOUT_THE_PACKAGE, build_model, flat_gradient, gradients, random_dialogues, run_python
+from support import (
+    CLOSE,
+    DIALOGUES,
+    ROOT,
+    SWAPS,
+    WITHOUT_THE_PACKAGE,
+    as_core,
+    batch_of,
+    build_model,
+    flat_gradient,
+    gradients,
+    random_dialogues,
+    run_python,
+)
 from torch.testing import assert_close
 from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
     AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
@@ -17,23 +36,16 @@ from transformers import (
     GPT2LMHeadModel,
 )
 
-import losses_dialoflow
-import packing_dialoflow
-from dialoflow import DialoFlowCollator, DialoFlowConfig, DialoFlowForConversation, DialoFlowTokenizer
-
-SWAPS = [[(1, "No."), (3, "Look under the bread.")], [], [(2, "Tea?"), (2, "Only until noon.")], [(6, "Hello")], [], []]
-CLOSE = {"atol": 2e-5, "rtol": 2e-4}
+from dialoflow import DialoFlowCollator, DialoFlowConfig, DialoFlowForConversation, DialoFlowTokenizer, generate_replies
 
 
-def batch_of(tokenizer, dialogues=DIALOGUES, swaps=SWAPS):
-    return DialoFlowCollator(tokenizer)([{"messages": d, "swaps": s} for d, s in zip(dialogues, swaps, strict=True)])
-
-
-@pytest.mark.parametrize("objective", ["paper", "contrastive"])
-@pytest.mark.parametrize("chunk", [7, 1024])
-def test_losses_and_gradients_equal_the_equations(gpt2_folder, tokenizer, objective, chunk, monkeypatch):
-    monkeypatch.setattr(losses_dialoflow, "CHUNK_TOKENS", chunk)
-    model = build_model(gpt2_folder, objective=objective)
+@pytest.mark.parametrize(
+    "settings", [{"objective": "paper"}, {}, {"tie_vocabulary_heads": True}, {"attn_implementation": "eager"}]
+)
+@pytest.mark.parametrize("core", [False, True])
+def test_losses_and_gradients_equal_the_equations(gpt2_folder, tokenizer, settings, core):
+    model = build_model(gpt2_folder, **settings)
+    model = as_core(model) if core else model
     expected = reference.losses(model, tokenizer, DIALOGUES, SWAPS)
     output = model(**batch_of(tokenizer))
     assert_close({name: output[f"{name}_loss"] for name in expected}, expected, **CLOSE)
@@ -45,13 +57,13 @@ def test_losses_and_gradients_equal_the_equations(gpt2_folder, tokenizer, object
 
 
 @given(seed=st.integers(0, 1000), side=st.sampled_from(["left", "right"]), prompt=st.booleans())
-def test_padded_logits_and_contexts_equal_the_equations(model, tokenizer, seed, side, prompt):
+def test_padded_logits_and_contexts_equal_the_equations(either, tokenizer, seed, side, prompt):
     dialogues = random_dialogues(3, seed)
     options = {"padding": True, "return_tensors": "pt", "tokenizer_kwargs": {"padding_side": side}}
     batch = tokenizer.apply_chat_template(dialogues, add_generation_prompt=prompt, **options)
-    for output in (model(**batch), model(**batch, use_cache=True)):
+    for output in (either(**batch), either(**batch, use_cache=True)):
         for row, present in enumerate(batch.attention_mask.bool()):
-            logits, contexts, predicted, _ = reference.read(model, batch.input_ids[row, present].tolist())
+            logits, contexts, predicted, _ = reference.read(either, batch.input_ids[row, present].tolist())
             assert_close(output.logits[row, present], logits, **CLOSE)
             assert_close(output.contexts[row, output.context_mask[row]], contexts, **CLOSE)
             assert_close(output.predicted_contexts[row, : len(predicted)], predicted, **CLOSE)
@@ -64,23 +76,23 @@ def test_no_position_sees_a_later_token(model, tokenizer):
         assert_close(model(ids[:, :length]).logits, whole[:, :length], **CLOSE)
 
 
-def test_a_cache_fed_in_pieces_gives_the_same_logits(model, tokenizer):
+def test_a_cache_fed_in_pieces_gives_the_same_logits(either, tokenizer):
     ids = tokenizer.apply_chat_template(DIALOGUES[2], return_tensors="pt").input_ids
     cache, pieces = None, []
     for piece in ids.split(5, dim=1):
-        output = model(piece, cache=cache, use_cache=True)
+        output = either(piece, cache=cache, use_cache=True)
         cache = output.cache
         pieces.append(output.logits)
-    assert_close(torch.cat(pieces, 1), model(ids).logits, **CLOSE)
+    assert_close(torch.cat(pieces, 1), either(ids).logits, **CLOSE)
 
 
-def test_dialogues_packed_into_a_row_do_not_see_each_other(model, tokenizer):
+def test_dialogues_packed_into_a_row_do_not_see_each_other(either, tokenizer):
     second = tokenizer.apply_chat_template(DIALOGUES[2]).input_ids
-    alone = model(torch.tensor([second]))
+    alone = either(torch.tensor([second]))
     for dialogue in DIALOGUES[:2]:
         first = tokenizer.apply_chat_template(dialogue).input_ids
         positions = torch.tensor([[*range(len(first)), *range(len(second))]])
-        packed = model(torch.tensor([first + second]), position_ids=positions)
+        packed = either(torch.tensor([first + second]), position_ids=positions)
         assert_close(packed.logits[:, len(first) :], alone.logits, **CLOSE)
         assert_close(packed.predicted_contexts[1:], alone.predicted_contexts, **CLOSE)
 
@@ -109,36 +121,38 @@ def test_bf16_training_is_close_to_fp32(gpt2_folder, tokenizer):
     assert (first - second).norm() < 0.05 * first.norm()
 
 
-def test_the_plan_for_the_varlen_kernel_gives_the_same_loss(model, tokenizer, monkeypatch):
-    calls = []
-
-    def kernel(queries, keys, values, query_offsets, key_offsets, max_q, max_k, *, scale, window_size):
-        calls.append(window_size)
-        outputs = []
-        for q, k, v in zip(
-            queries.split(query_offsets.diff().tolist()),
-            *(part.split(key_offsets.diff().tolist()) for part in (keys, values)),
-            strict=True,
-        ):
-            assert len(q) <= max_q and len(k) <= max_k
-            mask = torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q))
-            outputs.append(packing_dialoflow._attend(q, k, v, mask, dropout=0.0, scale=scale))
-        return torch.cat(outputs)
-
-    expected = model(**batch_of(tokenizer))
-    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", kernel)
-    monkeypatch.setattr(packing_dialoflow, "_has_varlen_kernel", lambda states: True)
-    found = model(**batch_of(tokenizer))
-    assert_close((found.loss, found.swap_margins), (expected.loss, expected.swap_margins), **CLOSE)
-    assert calls == [(-1, 0)] * 3
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_bf16_on_a_gpu_is_close_to_the_cpu(model, tokenizer):
+@pytest.mark.parametrize("options", [{}, {"output_hidden_states": True}, {"use_cache": True}])
+def test_labels_give_logits_unless_they_are_skipped(either, tokenizer, options):
     batch = batch_of(tokenizer)
-    with torch.autocast("cuda", torch.bfloat16):
-        found = copy.deepcopy(model).cuda()(**{name: tensor.cuda() for name, tensor in batch.items()})
-    assert_close(found.swap_margins.cpu(), model(**batch).swap_margins, atol=0.03, rtol=0)
+    output, lean = either(**batch, **options), either(**batch, skip_logits=True)
+    present = batch["attention_mask"].bool()
+    assert_close(output.logits[present], either(batch["input_ids"], present).logits[present], **CLOSE)
+    assert_close(output.loss, lean.loss)
+    assert lean.logits is None
+
+
+@pytest.mark.parametrize("keep", [2, torch.tensor([0, 3])])
+def test_only_the_logits_asked_for_are_computed(either, tokenizer, keep):
+    ids = tokenizer.apply_chat_template(DIALOGUES[0], return_tensors="pt").input_ids
+    columns = slice(-keep, None) if isinstance(keep, int) else keep
+    assert_close(either(ids, logits_to_keep=keep).logits, either(ids).logits[:, columns], **CLOSE)
+
+
+def test_a_registered_attention_function_runs_in_every_block(checkpoint, tokenizer):
+    layers = []
+
+    def watched(module, *args, **kwargs):
+        layers.append(module)
+        return AttentionInterface()["sdpa"](module, *args, **kwargs)
+
+    AttentionInterface.register("watched", watched)
+    AttentionMaskInterface.register("watched", AttentionMaskInterface()["sdpa"])
+    model = AutoModel.from_pretrained(checkpoint, attn_implementation="watched")
+    batch = batch_of(tokenizer)
+    for call in (lambda: model(**batch), lambda: model.generate(batch["input_ids"][:1, :1], max_new_tokens=1)):
+        layers.clear()
+        call()
+        assert set(layers) == {block.attn for block in (*model.transformer.h, *model.flow.h)}
 
 
 def test_gradient_checkpointing_changes_no_gradient(gpt2_folder, tokenizer):
@@ -150,8 +164,25 @@ def test_gradient_checkpointing_changes_no_gradient(gpt2_folder, tokenizer):
     assert len(calls) == 2
 
 
-def test_from_gpt2_starts_from_its_predictions(gpt2_folder, tokenizer):
-    model, source = DialoFlowForConversation.from_gpt2(gpt2_folder), GPT2LMHeadModel.from_pretrained(gpt2_folder)
+def test_tied_heads_start_as_the_full_ones_and_are_saved_and_resized(gpt2_folder, tokenizer, tmp_path):
+    full, tied = (DialoFlowForConversation.from_gpt2(gpt2_folder, tie_vocabulary_heads=tie) for tie in (False, True))
+    influences, size = torch.randn(3, 32), full.config.vocab_size
+    assert_close(*(model.word_logits(influences)[:, : size - 3].softmax(1) for model in (full, tied)))
+    assert full.num_parameters() - tied.num_parameters() == 2 * 32 * (size - 32)
+    tied = build_model(gpt2_folder, tie_vocabulary_heads=True)
+    assert generate_replies(tied, tokenizer, DIALOGUES[:1], do_sample=False, max_new_tokens=8) == [
+        reference.reply(tied, tokenizer, DIALOGUES[0])
+    ]
+    expected = tied.word_logits(influences)
+    tied.resize_token_embeddings(size + 2, mean_resizing=False)
+    tied.save_pretrained(tmp_path)
+    assert_close(AutoModel.from_pretrained(tmp_path).word_logits(influences)[:, :-2], expected)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_from_gpt2_starts_from_its_predictions(gpt2_folder, tokenizer, tied):
+    model = DialoFlowForConversation.from_gpt2(gpt2_folder, tie_vocabulary_heads=tied)
+    source = GPT2LMHeadModel.from_pretrained(gpt2_folder)
     ids = torch.tensor(tokenizer.encode_texts([DIALOGUES[0][0]]))
     assert_close(model(ids).logits[..., : source.config.vocab_size], source(ids).logits, **CLOSE)
     assert model.lm_head.weight is model.transformer.wte.weight
@@ -184,7 +215,31 @@ def test_saving_and_loading_initialises_nothing_again(model, checkpoint, auto):
     assert type(AutoTokenizer.from_pretrained(checkpoint)) is DialoFlowTokenizer
 
 
+def code_files(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*_dialoflow.py")}
+
+
+def test_saving_over_an_older_checkpoint_replaces_all_its_code(model, tmp_path):
+    model.save_pretrained(shutil.copytree(ROOT / "tests/released/checkpoint", tmp_path / "old"))
+    assert code_files(tmp_path / "old") == code_files(ROOT)
+
+
+def test_the_core_imports_only_public_names_and_parses_on_python_3_12():
+    paths = sorted(ROOT.glob("*_dialoflow.py"))
+    allowed = {"torch", "transformers", *sys.stdlib_module_names, *(path.stem for path in paths)}
+    assert len(paths) == 5
+    for path in paths:
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 12))))
+        imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in imports for alias in node.names]
+        assert all(name.split(".")[0] in allowed and "._" not in name for name in names)
+        # `_init_weights` is the documented hook for a new model's weights.
+        private = {node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)}
+        assert not {name for name in private - {"_init_weights"} if hasattr(GPT2LMHeadModel, name)}
+
+
 def test_a_folder_loads_and_saves_offline_without_the_package(model, tokenizer, checkpoint, tmp_path):
+    shutil.copytree(ROOT / "tests/released/checkpoint", tmp_path / "again")  # Its older code must not be loaded.
     script = f"""{WITHOUT_THE_PACKAGE}
 from transformers import AutoModelForCausalLM, AutoTokenizer
 for folder in ({checkpoint!r}, "again"):
@@ -197,6 +252,7 @@ for folder in ({checkpoint!r}, "again"):
     printed = run_python("-c", script, cwd=tmp_path, HF_HUB_OFFLINE="1", HF_MODULES_CACHE=str(tmp_path / "modules"))
     prompt = tokenizer.apply_chat_template(["Hello [C]"], add_generation_prompt=True).input_ids
     assert printed.splitlines() == [str(prompt + reference.greedy(model, prompt, 5))] * 2
+    assert code_files(tmp_path / "again") == code_files(ROOT)
 
 
 def test_resizing_grows_every_head(model, tokenizer, tmp_path):
@@ -239,6 +295,13 @@ def test_ways_of_loading(model, tokenizer, checkpoint, options):
         assert_close(found[present], expected[present], atol=0.15 if "dtype" in options else 1e-4, rtol=0)
     assert loaded.context_norm.variance.dtype == torch.float32
     assert loaded.generate(**batch, num_beams=2, min_new_tokens=3, max_new_tokens=3).shape[1] == present.shape[1] + 3
+
+
+def test_a_model_offloaded_to_disk_gives_the_same_loss(model, tokenizer, checkpoint, tmp_path):
+    places = dict.fromkeys(["transformer", "lm_head", "context_norm"], "cpu")
+    places |= dict.fromkeys(["flow", "influence_head", "bow_head"], "disk")
+    loaded = AutoModel.from_pretrained(checkpoint, device_map=places, offload_folder=tmp_path)
+    assert_close(loaded(**batch_of(tokenizer)).loss, model(**batch_of(tokenizer)).loss)
 
 
 def test_attentions_and_hidden_states_are_the_backbones(checkpoint, tokenizer):

@@ -69,10 +69,9 @@ def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     assert relative_error(*first_logits(rounded, tokenizer)) < 0.05
 
 
-def test_another_activation_is_kept(gpt2_folder, tokenizer):
-    assert (
-        relative_error(*first_logits(use_int8(build_model(gpt2_folder, activation_function="tanh")), tokenizer)) < 0.05
-    )
+@pytest.mark.parametrize("settings", [{"activation_function": "tanh"}, {"tie_vocabulary_heads": True}])
+def test_other_layers_are_kept(gpt2_folder, tokenizer, settings):
+    assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05
 
 
 def test_every_interface_gives_the_same_replies(rounded, checkpoint, tokenizer, command, write, tmp_path):

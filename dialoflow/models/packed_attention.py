@@ -1,80 +1,19 @@
-"""Dialogues laid end to end without padding, and attention that keeps them apart."""
+"""Attention over dialogues that lie end to end without padding, which keeps them apart."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 
+from configuration_dialoflow import DialoFlowConfig
+from modeling_dialoflow import Dialogues, Swaps, runs
+
 # Maps a layer and its queries, keys and values, (tokens, 3, heads, head width), to (tokens, heads, head width).
 Attend = Callable[[GPT2Attention, Tensor], Tensor]
-
-
-def speaker_segments(input_ids: Tensor, config: Any) -> Tensor:
-    """1 where the latest speaker token is Speaker2, else 0."""
-    is_second = input_ids == config.speaker2_token_id
-    is_speaker = is_second | (input_ids == config.speaker1_token_id)
-    columns = torch.arange(input_ids.shape[-1], device=input_ids.device)
-    return is_second.gather(-1, (is_speaker * columns).cummax(-1).values).long()
-
-
-def _runs(opens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From flags on the first item of each run: the runs' starts, each item's run, and its offset in that run."""
-    starts = opens.nonzero().squeeze(1)
-    run = opens.cumsum(0) - 1
-    return starts, run, torch.arange(len(opens), device=opens.device) - starts[run]
-
-
-class PackedDialogues:
-    """The structure of a batch, read from its ids. Indices count over the whole batch.
-
-    Attributes:
-        present: (rows, columns), false on padding.
-        ids, positions, segments, turns: One entry a token.
-        turn_starts, turn_numbers, turn_dialogues: One entry an utterance; numbers start at 0 in each dialogue.
-        first_turns, lengths, turn_counts: One entry a dialogue.
-        context_tokens: For each utterance, the token whose state is the context before it.
-        closing_tokens, closed_turns: Each `[C]`, and the utterance that it closes.
-    """
-
-    def __init__(
-        self, config: Any, input_ids: Tensor, attention_mask: Tensor | None = None, position_ids: Tensor | None = None
-    ) -> None:
-        if input_ids.ndim != 2 or (attention_mask is not None and attention_mask.shape != input_ids.shape):
-            raise ValueError("`input_ids` must be (batch, length), and `attention_mask` of the same shape.")
-        self.present = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
-        opens_dialogue = self.present.cumsum(1) == 1
-        if position_ids is not None:
-            opens_dialogue = opens_dialogue | (position_ids == 0)
-        opens_dialogue = opens_dialogue[self.present]
-        self.ids = input_ids[self.present]
-        self.segments = speaker_segments(input_ids.masked_fill(~self.present, -1), config)[self.present]
-        _, dialogues, self.positions = _runs(opens_dialogue)
-
-        is_context = self.ids == config.context_token_id
-        self.turn_starts, self.turns, _ = _runs(opens_dialogue | is_context.roll(1))
-        self.first_turns, self.turn_dialogues, self.turn_numbers = _runs(opens_dialogue[self.turn_starts])
-        self.context_tokens = self.turn_starts - (self.turn_numbers > 0).long()
-        self.closing_tokens = is_context.nonzero().squeeze(1)
-        self.closed_turns = self.turns[self.closing_tokens]
-        self.lengths: list[int] = dialogues.bincount().tolist()
-        self.turn_counts: list[int] = self.turn_dialogues.bincount().tolist()
-
-        if not self.lengths or not self.present.any(1).all():
-            raise ValueError("A row of the batch has no tokens.")
-        if max(self.lengths) > config.n_positions or max(self.turn_counts) > config.n_flow_positions:
-            raise ValueError(
-                f"The longest dialogue has {max(self.lengths)} tokens and {max(self.turn_counts)} utterances; the "
-                f"model reads {config.n_positions} and {config.n_flow_positions}. Split it with `tokenizer.windows`."
-            )
-
-    @property
-    def last_tokens(self) -> Tensor:
-        return torch.tensor(list(accumulate(self.lengths)), device=self.ids.device) - 1
 
 
 class PackedSwaps:
@@ -82,25 +21,21 @@ class PackedSwaps:
 
     Attributes:
         ids, positions, segments, swaps, history_lengths: One entry a token.
-        starts, closing_tokens, turns: One entry a swap; `turns` is the utterance that it replaces.
+        starts, closing_tokens: One entry a swap.
         lengths: The tokens of each dialogue's swaps.
     """
 
-    def __init__(self, config: Any, dialogues: PackedDialogues, swap_ids: Tensor, swap_turns: Tensor) -> None:
-        if len(swap_ids) != len(dialogues.lengths):
-            raise ValueError("`swap_ids` needs one row a dialogue.")
-        present = swap_turns >= 0
-        self.ids = swap_ids[present]
+    def __init__(self, config: DialoFlowConfig, dialogues: Dialogues, swaps: Swaps) -> None:
+        self.ids = swaps.ids
         is_context = self.ids == config.context_token_id
-        self.starts, self.swaps, offsets = _runs(is_context.roll(1))
-        turns = (swap_turns + dialogues.first_turns[:, None])[present]
-        replaced_starts = dialogues.turn_starts[turns]
+        self.starts, self.swaps, offsets = runs(is_context.roll(1))
+        replaced_starts = dialogues.turn_starts[swaps.turns[self.swaps]]
         self.history_lengths = dialogues.positions[replaced_starts]
         self.positions = self.history_lengths + offsets
         self.segments = dialogues.segments[replaced_starts]
         self.closing_tokens = is_context.nonzero().squeeze(1)
-        self.turns = turns[self.starts]
-        self.lengths: list[int] = present.sum(1).tolist()
+        owners = torch.searchsorted(dialogues.last_tokens, replaced_starts)
+        self.lengths: list[int] = owners.bincount(minlength=len(dialogues.lengths)).tolist()
 
 
 def _has_varlen_kernel(states: Tensor) -> bool:

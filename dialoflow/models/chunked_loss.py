@@ -1,71 +1,14 @@
-"""The losses, as sums over their targets, and the similarity that the Flow score is made of."""
+"""The generation loss without its logits in memory."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-try:
-    from .packing_dialoflow import PackedDialogues, PackedSwaps  # type: ignore
-except ImportError:
-    from packing_dialoflow import PackedDialogues, PackedSwaps
-
-IGNORED = -100
 CHUNK_TOKENS = 1024
 
 
-def similarity(predicted: Tensor, real: Tensor) -> Tensor:
-    """s_k = cos x min(norms) / max(norms), which is the dot product over the larger squared norm; 0 for two zeros."""
-    larger = torch.maximum(predicted.square().sum(-1), real.square().sum(-1))
-    return (predicted * real).sum(-1) / larger.clamp(min=1e-20)
-
-
-class Targets:
-    """What each loss is a mean over. Markers are never targets, whatever the labels say.
-
-    Attributes:
-        tokens, labels, turns: The tokens whose successor is a target, that successor, and their utterance.
-        word_labels, word_turns: The targets that are text, and their utterance.
-        closed: Indices into `closed_turns` of the utterances that hold a target.
-    """
-
-    def __init__(self, config: Any, dialogues: PackedDialogues, labels: Tensor) -> None:
-        labels = labels.to(dialogues.ids.device)[dialogues.present]
-        markers = labels.new_tensor([IGNORED, *config.control_token_ids])
-        is_target = ~torch.isin(labels, markers) & (dialogues.positions > 0)
-        self.tokens = is_target.nonzero().squeeze(1) - 1
-        self.labels = labels[self.tokens + 1]
-        self.turns = dialogues.turns[self.tokens]
-        is_word = ~torch.isin(self.labels, labels.new_tensor(config.eos_token_id))
-        self.word_labels, self.word_turns = self.labels[is_word], self.turns[is_word]
-        self.closed = torch.isin(dialogues.closed_turns, self.turns).nonzero().squeeze(1)
-        self._is_closed_word = torch.isin(self.word_turns, dialogues.closed_turns)
-
-    def closed_words(self, dialogues: PackedDialogues) -> tuple[Tensor, Tensor]:
-        """The words of the closed utterances, with their indices into `closed_turns`."""
-        turns = self.word_turns[self._is_closed_word]
-        return self.word_labels[self._is_closed_word], torch.searchsorted(dialogues.closed_turns, turns)
-
-    def counts(self, swaps: PackedSwaps | None) -> Tensor:
-        """The number of terms in each loss, in the order of `LOSS_NAMES`."""
-        swap_count = 0 if swaps is None else len(swaps.turns)
-        counts = [
-            len(self.labels),
-            len(self.closed),
-            len(self.word_labels),
-            int(self._is_closed_word.sum()),
-            swap_count,
-        ]
-        return self.labels.new_tensor(counts)
-
-
-def bag_of_words_loss(logits: Tensor, words: Tensor, rows: Tensor) -> Tensor:
-    """The summed cross entropy of `words`, each under its row of `logits`: one softmax an utterance."""
-    return -functional.log_softmax(logits, dim=-1, dtype=torch.float32)[rows, words].sum()
-
-
-def generator_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, turns: Tensor, labels: Tensor) -> Tensor:
+def chunked_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, turns: Tensor, labels: Tensor) -> Tensor:
     """The summed cross entropy of `labels` under softmax(hidden @ weight.T + bias[turns]), a chunk at a time."""
     device = hidden.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype

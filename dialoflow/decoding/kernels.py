@@ -1,4 +1,4 @@
-"""Layers whose products can be replaced while decoding: on x86, by default, with weights in oneDNN's own layout.
+"""Layers that can use another kernel while decoding: on x86, by default, one with weights in oneDNN's own layout.
 
 A decoding step multiplies a few rows by every weight, and the usual kernels spend most of it rearranging that weight.
 """
@@ -15,20 +15,20 @@ from torch import Tensor, nn
 from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
 from transformers.pytorch_utils import Conv1D
 
-Products = Mapping[nn.Module, Callable[[Tensor], Tensor]]
+Kernels = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 _TYPICAL_ROWS = 8
 
 # These stay outside the modules, as the kernels' own tensors cannot be saved or copied.
 _copies: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()  # A checksum, and the weight.
 engines: WeakKeyDictionary[nn.Module, Callable[[Any], AbstractContextManager[None]]] = WeakKeyDictionary()
-_in_use: ContextVar[Products | None] = ContextVar("replaced_products", default=None)
+_in_use: ContextVar[Kernels | None] = ContextVar("kernels_in_use", default=None)
 
 
 class _Replaceable(nn.Module):
     def forward(self, inputs: Any) -> Any:
-        product = None if torch.is_grad_enabled() else (_in_use.get() or {}).get(self)
-        return super().forward(inputs) if product is None or torch.is_autocast_enabled("cpu") else product(inputs)
+        kernel = None if torch.is_grad_enabled() else (_in_use.get() or {}).get(self)
+        return super().forward(inputs) if kernel is None or torch.is_autocast_enabled("cpu") else kernel(inputs)
 
 
 class Projection(_Replaceable, Conv1D):
@@ -43,22 +43,30 @@ class FeedForward(_Replaceable, GPT2MLP):
     """GPT-2's two projections and the activation between them."""
 
 
+def make_replaceable(model: nn.Module) -> None:
+    """Give the blocks' layers and the token head the classes above, which add no state."""
+    classes = {Conv1D: Projection, GPT2MLP: FeedForward}
+    for module in model.modules():
+        module.__class__ = classes.get(type(module), type(module))
+    model.lm_head.__class__ = TokenHead
+
+
 @contextmanager
-def replaced_products(products: Products) -> Iterator[None]:
+def using_kernels(kernels: Kernels) -> Iterator[None]:
     """Within this, and in this thread, each of these layers calls its function instead."""
-    token = _in_use.set(products)
+    token = _in_use.set(kernels)
     try:
         yield
     finally:
         _in_use.reset(token)
 
 
-def decoding_products(model: nn.Module) -> AbstractContextManager[None]:
+def decoding_kernels(model: nn.Module) -> AbstractContextManager[None]:
     """The model's entry in `engines`, or else copies of its weights, which are kept for the next time."""
     if model in engines:
         return engines[model](model)
     layers: Iterator[Any] = (layer for layer in model.modules() if isinstance(layer, Projection | TokenHead))
-    return replaced_products(
+    return using_kernels(
         {layer: partial(_multiply, layer, _current_copy(layer)) for layer in layers if _can_repack(layer.weight)}
     )
 

@@ -1,19 +1,17 @@
 import copy
 import pickle
+import platform
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DIALOGUES, random_dialogues
+from support import DIALOGUES, as_core, prompts, random_dialogues
 from torch.testing import assert_close
+from transformers import AutoModel
 
-import loops_dialoflow
-import products_dialoflow
-
-
-def prompts(tokenizer, dialogues):
-    return tokenizer.apply_chat_template(dialogues, add_generation_prompt=True, padding=True, return_tensors="pt")
+from dialoflow.decoding import fast_generation, kernels, processors
 
 
 def first_logits(model, batch):
@@ -87,16 +85,37 @@ def test_repacked_weights_are_not_saved_and_make_room_for_training(model, tokeni
     expected = first_logits(model, batch)
     assert_close(first_logits(pickle.loads(pickle.dumps(model)), batch), expected)
     model.train()
-    assert model.lm_head not in products_dialoflow._copies
+    assert model.lm_head not in kernels._copies
 
 
 @pytest.mark.parametrize("options", [{"min_new_tokens": 4}, {"min_length": 45}, {"begin_suppress_tokens": [5, 9999]}])
 @pytest.mark.parametrize("beams", [1, 2])
-def test_bans_give_the_stock_scores(terse, tokenizer, monkeypatch, options, beams):
-    def scores():
-        settings = {"max_new_tokens": 8, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
-        return terse.generate(**prompts(tokenizer, DIALOGUES), num_beams=beams, **settings, **options).scores
+def test_bans_give_the_stock_scores(terse, tokenizer, options, beams):
+    settings = {"max_new_tokens": 8, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
+    settings |= prompts(tokenizer, DIALOGUES) | options | {"num_beams": beams}
+    assert_close(terse.generate(**settings).scores, as_core(terse).generate(**settings).scores, atol=1e-4, rtol=0)
 
-    lean = scores()
-    monkeypatch.setattr(loops_dialoflow, "_lean_bans", lambda processors, _: processors)
-    assert_close(lean, scores())
+
+@pytest.mark.parametrize(
+    ("owner", "name", "options"),
+    [
+        (processors.DrawFromTopK, "__call__", {}),
+        (processors.BanAtLengths, "__call__", {}),
+        (fast_generation.SharedPromptCache, "attend_step", {}),
+        (fast_generation.SharedPromptCache, "reorder_cache", {"num_beams": 2}),
+        (kernels, "_multiply", {}),
+    ],
+)
+def test_each_shortcut_is_taken_by_default(checkpoint, tokenizer, owner, name, options):
+    if owner is kernels and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("the repacked weights are for x86")
+    with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as watched:
+        AutoModel.from_pretrained(checkpoint).generate(**prompts(tokenizer, DIALOGUES), max_new_tokens=3, **options)
+    assert watched.call_count >= 2
+
+
+def test_no_stock_ban_is_left_to_copy_the_scores(model, tokenizer, monkeypatch):
+    for rule in ("SuppressTokensAtBegin", "MinLength", "MinNewTokensLength"):
+        monkeypatch.setattr(f"transformers.{rule}LogitsProcessor.__call__", None)
+    batch = prompts(tokenizer, DIALOGUES)
+    assert model.generate(**batch, min_new_tokens=3, max_new_tokens=3).shape[1] == batch.input_ids.shape[1] + 3

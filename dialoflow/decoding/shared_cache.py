@@ -6,10 +6,8 @@ from torch.nn import functional
 from transformers import Cache
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 
-try:
-    from .packing_dialoflow import PackedAttention, PackedDialogues  # type: ignore
-except ImportError:
-    from packing_dialoflow import PackedAttention, PackedDialogues
+from dialoflow.models.packed_attention import PackedAttention
+from modeling_dialoflow import Dialogues
 
 # Dropping rows copies the rest, so it waits until this share of them is finished.
 _FINISHED_SHARE = 0.25
@@ -36,7 +34,7 @@ class SharedPromptCache(Cache):
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self._prompt_length + self.steps
 
-    def start(self, prompts: PackedDialogues) -> None:
+    def start(self, prompts: Dialogues) -> None:
         self._present = prompts.present
         self._prompt_attention = PackedAttention(prompts.lengths)
         rows, self._prompt_length = prompts.present.shape

@@ -1,0 +1,129 @@
+"""Takes wasted work out of transformers' decoding loops, and leaves their rules as they are.
+
+It overrides private methods of those loops. The tests fail if one of them is no longer called.
+"""
+
+import copy
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Self
+
+from torch import Tensor
+from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessorList, StoppingCriteriaList
+
+from configuration_dialoflow import DialoFlowConfig
+from dialoflow.decoding.kernels import decoding_kernels, free_repacked_weights, make_replaceable, using_kernels
+from dialoflow.decoding.processors import with_cheap_bans, with_draw_from_top_k
+from dialoflow.decoding.shared_cache import SharedPromptCache
+from dialoflow.models.unpadded import UnpaddedModel, uses_sdpa
+from generation_dialoflow import ReplyPlan, generation_setting
+from modeling_dialoflow import DialoFlowOutput, Dialogues
+
+# The copies of a prompt score each other's keys before the mask hides them, which stops paying at about this many.
+MAX_SHARED_COPIES = 32
+# These hand the cache to the caller, or feed it more or less than one token a step.
+_NEED_STOCK_CACHE = ("return_dict_in_generate", "prefill_chunk_size", "prompt_lookup_num_tokens", "custom_generate")
+_searched_cache: ContextVar[Cache | None] = ContextVar("searched_cache", default=None)
+
+
+class _ReportingCriteria(StoppingCriteriaList):
+    """Tells the cache which prompts have had all their replies."""
+
+    def __init__(self, criteria: StoppingCriteriaList, cache: SharedPromptCache) -> None:
+        super().__init__(criteria)
+        self.cache = cache
+        self.finished: Any = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        self.finished = super().__call__(*args, **kwargs) | self.finished
+        self.cache.drop_finished(self.finished.view(-1, self.cache.copies).all(1))
+        return self.finished
+
+
+class FastGeneration(UnpaddedModel):
+    """The core's `generate`, with a cache that a prompt's beams share, faster kernels and cheaper processors."""
+
+    def __init__(self, config: DialoFlowConfig) -> None:
+        super().__init__(config)
+        make_replaceable(self)
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            free_repacked_weights(self)
+        return super().train(mode)
+
+    def generator_bias(self, influences: Tensor) -> Tensor | None:
+        with using_kernels({}):  # A tied head calls the token head, whose int8 form is fitted to other inputs.
+            return super().generator_bias(influences)
+
+    def _run_loop(self, prompts: Tensor, generation_config: GenerationConfig | None, *args: Any, **kwargs: Any) -> Any:
+        setting = partial(generation_setting, self, kwargs | {"generation_config": generation_config})
+        copies = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
+        needs_stock_cache = (
+            setting("use_cache") is False or copies > MAX_SHARED_COPIES or any(map(setting, _NEED_STOCK_CACHE))
+        )
+        if kwargs.get("cache") is None and uses_sdpa(self.config) and not needs_stock_cache:
+            kwargs["cache"] = SharedPromptCache(copies, setting("max_new_tokens"))
+        with decoding_kernels(self):
+            return super()._run_loop(prompts, generation_config, *args, **kwargs)
+
+    def _reply_step(
+        self, plan: ReplyPlan, input_ids: Tensor, mask: Tensor | None, cache: Cache, keep: int, shown: dict[str, bool]
+    ) -> DialoFlowOutput:
+        if not isinstance(cache, SharedPromptCache):
+            return super()._reply_step(plan, input_ids, mask, cache, keep, shown)
+        if plan.bias is None:  # Each prompt is encoded once, for all its beams.
+            prompts = Dialogues(
+                self.config, input_ids[:: cache.copies], None if mask is None else mask[:: cache.copies]
+            )
+            cache.start(prompts)
+            states = self.encode_packed(
+                prompts.ids, prompts.positions, prompts.segments, cache.attend_prompt, prompts.flow_tokens
+            )
+            plan.bias = self._reply_bias(plan, self._flow(prompts, states).last_influences)
+            logits = self.lm_head(states[prompts.turns[prompts.last_tokens]]).to(states.device) + plan.bias
+            return DialoFlowOutput(logits=logits.repeat_interleave(cache.copies, dim=0)[:, None], cache=cache)
+        hidden = self.encode_packed(*cache.advance(input_ids[:, -1]), cache.attend_step)
+        logits = self.lm_head(hidden).to(hidden.device).unflatten(0, (-1, cache.copies)).float()
+        if len(logits) == len(plan.bias):
+            logits += plan.bias[:, None]
+        else:  # Finished prompts have left the cache.
+            logits = plan.bias[:, None].repeat(1, cache.copies, 1).index_add_(0, cache.prompts, logits)
+        return DialoFlowOutput(logits=logits.flatten(0, 1)[:, None], cache=cache)
+
+    def _get_logits_processor(self, *args: Any, **kwargs: Any) -> LogitsProcessorList:
+        return with_cheap_bans(super()._get_logits_processor(*args, **kwargs), self.config.vocab_size)
+
+    def _sample(
+        self,
+        input_ids: Tensor,
+        logits_processor: LogitsProcessorList,
+        stopping_criteria: StoppingCriteriaList,
+        generation_config: GenerationConfig,
+        **kwargs: Any,
+    ) -> Any:
+        # Without an end token, the loop lets a finished row go on writing.
+        pads_finished_rows = any(hasattr(criterion, "eos_token_id") for criterion in stopping_criteria)
+        if isinstance(kwargs.get("cache"), SharedPromptCache) and pads_finished_rows:
+            stopping_criteria = _ReportingCriteria(stopping_criteria, kwargs["cache"])
+
+        samples = generation_config.do_sample and not generation_config.output_scores
+        if samples and (drawing := with_draw_from_top_k(logits_processor)):
+            logits_processor = drawing
+            generation_config = copy.copy(generation_config)
+            generation_config.do_sample = False
+        return super()._sample(input_ids, logits_processor, stopping_criteria, generation_config, **kwargs)
+
+    def _beam_search(self, *args: Any, **kwargs: Any) -> Any:
+        token = _searched_cache.set(kwargs.get("cache"))
+        try:
+            return super()._beam_search(*args, **kwargs)
+        finally:
+            _searched_cache.reset(token)
+
+    @staticmethod
+    def _check_early_stop_heuristic(*args: Any, **kwargs: Any) -> Tensor:
+        can_improve = GenerationMixin._check_early_stop_heuristic(*args, **kwargs)
+        if isinstance(cache := _searched_cache.get(), SharedPromptCache):
+            cache.drop_finished(~can_improve[:, 0])
+        return can_improve

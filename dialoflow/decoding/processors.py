@@ -1,0 +1,63 @@
+"""Logits processors that follow transformers' own rules with less work."""
+
+import torch
+import transformers
+from torch import Tensor
+from transformers import LogitsProcessor, LogitsProcessorList, TopKLogitsWarper
+
+# They look at the scores alone, not at which tokens have them.
+_BLIND_TO_TOKENS = (transformers.TopPLogitsWarper, transformers.MinPLogitsWarper, transformers.TypicalLogitsWarper)
+
+
+class DrawFromTopK(LogitsProcessor):
+    """Samples among the best k tokens and leaves only the drawn one, for a greedy loop to take.
+
+    The stock way sorts the whole vocabulary and draws a random number for each token, which on a CPU can take as
+    long as the model.
+    """
+
+    def __init__(self, top_k: int, warpers: LogitsProcessorList) -> None:
+        self.top_k, self.warpers = top_k, warpers
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        best, tokens = scores.topk(min(self.top_k, scores.shape[1]))
+        drawn = self.warpers(input_ids, best).softmax(1).multinomial(1)
+        return torch.full_like(scores, -torch.inf).scatter_(1, tokens.gather(1, drawn), 0)
+
+
+class BanAtLengths(LogitsProcessor):
+    """Bans tokens while the sequences have one of these lengths. The stock rules copy all scores at every step."""
+
+    def __init__(self, tokens: Tensor, lengths: range) -> None:
+        self.tokens, self.lengths = tokens, lengths
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        if input_ids.shape[-1] not in self.lengths:
+            return scores
+        return scores.index_fill(1, self.tokens.to(scores.device), -torch.inf)
+
+
+def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsProcessorList:
+    lean = LogitsProcessorList()
+    for rule in processors:
+        if type(rule) is transformers.SuppressTokensAtBeginLogitsProcessor:
+            tokens, lengths = rule.begin_suppress_tokens, range(rule.begin_index, rule.begin_index + 1)
+        elif type(rule) is transformers.MinLengthLogitsProcessor:
+            tokens, lengths = rule.eos_token_id, range(rule.min_length)
+        elif type(rule) is transformers.MinNewTokensLengthLogitsProcessor:
+            tokens, lengths = rule.eos_token_id, range(rule.prompt_length_to_skip + rule.min_new_tokens)
+        else:
+            lean.append(rule)
+            continue
+        lean.append(BanAtLengths(tokens[(tokens >= 0) & (tokens < vocabulary)].long(), lengths))
+    return lean
+
+
+def with_draw_from_top_k(processors: LogitsProcessorList) -> LogitsProcessorList | None:
+    """The processors with the draw as their last, or None where a rule after the top k needs all tokens."""
+    deciding = [at for at, processor in enumerate(processors) if type(processor) not in _BLIND_TO_TOKENS]
+    last = processors[deciding[-1]] if deciding else None
+    if type(last) is not TopKLogitsWarper or last.filter_value != -torch.inf:
+        return None
+    draw = DrawFromTopK(last.top_k, LogitsProcessorList(processors[deciding[-1] + 1 :]))
+    return LogitsProcessorList([*processors[: deciding[-1]], draw])

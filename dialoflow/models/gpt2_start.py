@@ -1,0 +1,69 @@
+"""A new DialoFlow model from a GPT-2."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, GPT2LMHeadModel
+from transformers import initialization as init
+
+from configuration_dialoflow import DialoFlowConfig
+from modeling_dialoflow import DialoFlowForConversation
+from tokenization_dialoflow import DialoFlowTokenizer
+
+_GPT2_SETTINGS = (
+    *("n_positions", "n_embd", "n_layer", "n_head", "n_inner", "layer_norm_epsilon", "initializer_range"),
+    *("resid_pdrop", "embd_pdrop", "attn_pdrop", "tie_word_embeddings"),
+    *("scale_attn_weights", "scale_attn_by_inverse_layer_idx", "reorder_and_upcast_attn"),
+)
+
+
+class StartsFromGPT2(DialoFlowForConversation):
+    @classmethod
+    def from_gpt2(cls, name_or_path: str, **config: Any) -> Self:
+        """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged."""
+        found = AutoConfig.from_pretrained(name_or_path, trust_remote_code=False).model_type
+        if found != "gpt2":
+            raise ValueError(f"{name_or_path} is a {found!r} model, not one of GPT-2's architecture.")
+        unknown = [name for name in config if not hasattr(DialoFlowConfig, name) and name != "attn_implementation"]
+        if unknown:
+            raise TypeError(f"DialoFlowConfig has no setting {unknown[0]!r}.")
+        source = GPT2LMHeadModel.from_pretrained(name_or_path, dtype=torch.float32)
+        tokenizer = DialoFlowTokenizer.from_gpt2(name_or_path)
+        settings = {name: getattr(source.config, name) for name in _GPT2_SETTINGS}
+        if source.config.activation_function != "gelu_new":  # Else ours is the same function in one kernel.
+            settings["activation_function"] = source.config.activation_function
+        settings |= tokenizer.config_settings(source.config.vocab_size) | {"fresh_heads": True}
+        with init.no_init_weights():
+            model = cls(DialoFlowConfig(**settings | config))
+        model._take_weights(source)
+        model.generation_config = tokenizer.reply_defaults()
+        model.name_or_path = model.config.name_or_path = str(name_or_path)
+        return model.eval()
+
+    @torch.no_grad()
+    def _take_weights(self, source: GPT2LMHeadModel) -> None:
+        def grown(table: Tensor) -> Tensor:
+            added = table.mean(0) + 0.02 * torch.randn(self.config.vocab_size - len(table), table.shape[1])
+            return torch.cat([table, added])
+
+        self.flow.apply(self.flow._init_weights)
+        self._init_weights(self.influence_head)
+        weights = source.transformer.state_dict()
+        weights["wte.weight"] = grown(weights["wte.weight"])
+        weights["segment_embedding.weight"] = torch.zeros(2, self.config.n_embd)
+        self.transformer.load_state_dict(weights, assign=True)
+        table = weights["wte.weight"] if self.config.tie_word_embeddings else grown(source.lm_head.weight)
+        self.lm_head.weight = nn.Parameter(table)
+        if self.config.tie_vocabulary_heads:
+            self._init_weights(self.bow_head)
+        else:
+            self.bow_head.weight.copy_(table - table.mean(0))
+            self.bow_head.bias.zero_()
+        self.tie_weights()
+
+    @torch.no_grad()
+    def set_word_prior(self, counts: Tensor) -> None:
+        """Start the bag-of-words head at these frequencies. A bias that has been trained or set stays as it is."""
+        if not self.bow_head.bias.any():
+            self.bow_head.bias.copy_((counts / counts.sum()).log())

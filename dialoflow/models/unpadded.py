@@ -1,0 +1,90 @@
+"""The core's passes for training and scoring, without any work on padding or on states that nothing reads."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.models.gpt2.modeling_gpt2 import GPT2Block
+
+from configuration_dialoflow import DialoFlowConfig, FlowConfig
+from dialoflow.decoding.kernels import TokenHead
+from dialoflow.models.chunked_loss import chunked_loss
+from dialoflow.models.packed_attention import Attend, PackedAttention, PackedSwaps
+from flow_dialoflow import FlowHead
+from modeling_dialoflow import DialoFlowForConversation, Dialogues, Swaps, Targets
+
+
+def uses_sdpa(config: FlowConfig) -> bool:
+    """Whether the unpadded attention may stand in. Any other `attn_implementation` gets the stock blocks' own."""
+    return config._attn_implementation == "sdpa"
+
+
+class UnpaddedBlock(GPT2Block):
+    """A GPT-2 block that also takes unpadded tokens, (tokens, width), when told how they `attend`."""
+
+    def forward(
+        self, hidden_states: Tensor, *args: Any, attend: Attend | None = None, keep: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        if attend is None:
+            return super().forward(hidden_states, *args, **kwargs)
+        attention = self.attn
+        projected = attention.c_attn(self.ln_1(hidden_states))
+        mixed = attend(attention, projected.view(-1, 3, attention.num_heads, attention.head_dim)).flatten(1)
+        if keep is not None:
+            hidden_states, mixed = hidden_states[keep], mixed[keep]
+        hidden_states = hidden_states + attention.resid_dropout(attention.c_proj(mixed))
+        return hidden_states + self.mlp(self.ln_2(hidden_states))
+
+
+class UnpaddedFlowHead(FlowHead):
+    def run_blocks(self, inputs: Tensor, slots: Tensor) -> Tensor:
+        if not uses_sdpa(self.config):
+            return super().run_blocks(inputs, slots)
+        attend = PackedAttention(slots.sum(1).tolist())
+        for block in self.h:
+            inputs = block(inputs, attend=attend)
+        return inputs
+
+
+class UnpaddedModel(DialoFlowForConversation):
+    """Lays the dialogues end to end, encodes a swap's history only once, and takes the generation loss in chunks."""
+
+    def __init__(self, config: DialoFlowConfig) -> None:
+        super().__init__(config)
+        # These classes add no state. New layers would draw their weights a second time.
+        self.flow.__class__ = UnpaddedFlowHead
+        for block in (*self.transformer.h, *self.flow.h):
+            block.__class__ = UnpaddedBlock
+        self._no_split_modules = {UnpaddedBlock.__name__, UnpaddedFlowHead.__name__}
+
+    def encode_packed(
+        self, ids: Tensor, positions: Tensor, segments: Tensor, attend: Attend, keep: Tensor | None = None
+    ) -> Tensor:
+        """The final states of packed tokens. With `keep`, the last block works out only those tokens."""
+        backbone = self.transformer
+        hidden = backbone.embed(ids, segments)
+        hidden = backbone.drop(hidden + backbone.wpe(positions).to(hidden.device))
+        *lower, top = backbone.h
+        for block in lower:
+            hidden = block(hidden, attend=attend)
+        return backbone.ln_f(top(hidden, attend=attend, keep=keep)).to(ids.device)
+
+    def _encode(self, dialogues: Dialogues, tokens: Tensor, swaps: Swaps | None = None) -> Tensor:
+        if not uses_sdpa(self.config):
+            return super()._encode(dialogues, tokens, swaps)
+        inputs, packed = [dialogues.ids, dialogues.positions, dialogues.segments], None
+        if swaps is not None:
+            packed = PackedSwaps(self.config, dialogues, swaps)
+            inputs = list(map(torch.cat, zip(inputs, (packed.ids, packed.positions, packed.segments), strict=True)))
+            tokens = torch.cat([tokens, len(dialogues.ids) + packed.closing_tokens])
+        ids, positions, segments = inputs
+        keep, places = tokens.unique(return_inverse=True)
+        return self.encode_packed(ids, positions, segments, PackedAttention(dialogues.lengths, packed), keep)[places]
+
+    def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
+        if type(self.lm_head) in (TokenHead, nn.Linear) and not self.lm_head.weight.is_meta:
+            table = self.lm_head.weight
+        else:  # An adapter or an offloading hook acts only when the layer is called.
+            table = self.lm_head(torch.eye(self.config.n_embd, dtype=self.dtype, device=self.device)).T.contiguous()
+        bias = self.generator_bias(influences)
+        return chunked_loss(hidden, table.to(hidden.device), bias, targets.turns, targets.labels)
