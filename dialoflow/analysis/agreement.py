@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
-from dialoflow.analysis.observations import label
-from dialoflow.analysis.statistics import MIN_FOR_INTERVAL, Correlations, correlations
+from dialoflow.analysis.correlations import Correlations, correlations
+from dialoflow.analysis.intervals import MIN_FOR_INTERVAL
+from dialoflow.analysis.metrics import label
 from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
@@ -15,8 +16,10 @@ from dialoflow.data.ratings import USUAL_RATINGS, rating_of, system_of
 from dialoflow.data.records import Dialogue
 from dialoflow.data.results import Result
 from dialoflow.data.turns import Turn, content_digest, reply_indices
-from dialoflow.models.reading import Reading
 from dialoflow.runtime.tables import printable, text_table, with_interval
+
+if TYPE_CHECKING:  # Saved scores are correlated without NumPy.
+    from dialoflow.models.reading import Reading
 
 type Level = Literal["by_system", "by_dialogue"]
 type ReadAndScore = Callable[[list[Dialogue]], Sequence[tuple[Reading | None, Result]]]

@@ -6,9 +6,10 @@ import numpy
 
 from dialoflow.analysis.agreement import CHUNK_DIALOGUES, Agreement, Rated, RatedLog, ReadAndScore, agreement, merged
 from dialoflow.analysis.calibration import QualityCalibration, features
+from dialoflow.analysis.correlations import varies
 from dialoflow.analysis.fitting import MIN_RATED, fit
-from dialoflow.analysis.observations import direction
-from dialoflow.analysis.statistics import Array, varies
+from dialoflow.analysis.metrics import direction
+from dialoflow.analysis.statistics import Array
 
 
 def rated_features(log: RatedLog, read_and_score: ReadAndScore) -> tuple[list[Rated], dict[str, Array], str]:

@@ -7,18 +7,18 @@ from typing import Literal, TypedDict
 import numpy
 
 from dialoflow.analysis.differences import Change, Difference, mean_difference, rate_difference
+from dialoflow.analysis.intervals import MIN_FOR_INTERVAL, Estimate, without_interval
+from dialoflow.analysis.metrics import direction, label
 from dialoflow.analysis.observations import (
     Observation,
     deciding_metric,
-    direction,
     distinct,
     hits_and_sizes,
-    label,
     metric_estimate,
     observe,
     values_of,
 )
-from dialoflow.analysis.statistics import MIN_FOR_INTERVAL, Array, Estimate, rate_estimate, without_interval
+from dialoflow.analysis.statistics import Array, rate_estimate
 from dialoflow.analysis.summary import as_percentage
 from dialoflow.data.results import FINDINGS, Finding, Result
 from dialoflow.runtime.tables import printable, text_table, with_interval

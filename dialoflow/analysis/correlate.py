@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import batched
 
 from dialoflow.analysis.agreement import CHUNK_DIALOGUES, Agreement, Rated, RatedLog, ReadAndScore, agreement
-from dialoflow.analysis.observations import direction, metrics_of
-from dialoflow.analysis.score_files import ScoreFile
+from dialoflow.analysis.metrics import direction, metrics_of
+from dialoflow.analysis.saved_scores import SavedScores
 from dialoflow.data.ratings import number_in
 from dialoflow.data.records import Dialogue
 
@@ -35,7 +35,7 @@ def correlate(
     `odd` rated dialogues of each system, counting from 0. What is left out is counted in the log's options.
     """
     columns = {name: sign or direction(name) for name, sign in (score_columns or {}).items()}
-    signs, files = dict(columns), [ScoreFile(path) for path in score_files]
+    signs, files = dict(columns), [SavedScores(path) for path in score_files]
     signatures: dict[str, None] = {}
     items: list[Rated] = []
     for chunk in batched(_half(log, half), CHUNK_DIALOGUES, strict=False):

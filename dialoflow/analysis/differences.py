@@ -5,15 +5,8 @@ from dataclasses import dataclass
 from statistics import harmonic_mean
 from typing import Literal
 
-from dialoflow.analysis.statistics import (
-    MIN_FOR_INTERVAL,
-    Array,
-    Estimate,
-    critical_value,
-    rate_residuals,
-    variance_of,
-    without_interval,
-)
+from dialoflow.analysis.intervals import MIN_FOR_INTERVAL, Estimate, critical_value, without_interval
+from dialoflow.analysis.statistics import Array, rate_residuals, variance_of
 
 type Change = Literal["rose", "fell", "no clear change"]
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy
 
 from dialoflow.analysis.calibration import PLAIN_FEATURES, QualityCalibration, standardise
-from dialoflow.analysis.statistics import MIN_FOR_INTERVAL, Array, correlations
+from dialoflow.analysis.correlations import correlations
+from dialoflow.analysis.intervals import MIN_FOR_INTERVAL
+from dialoflow.analysis.statistics import Array
 
 MIN_RATED = 20
 FOLDS = 10

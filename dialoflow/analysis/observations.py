@@ -2,32 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy
 
-from dialoflow.analysis.statistics import Array, Estimate, mean_estimate
+from dialoflow.analysis.intervals import Estimate
+from dialoflow.analysis.metrics import METRICS, metrics_of
+from dialoflow.analysis.metrics import direction as direction
+from dialoflow.analysis.metrics import label as label
+from dialoflow.analysis.statistics import Array, mean_estimate
 from dialoflow.data.results import Finding, Result
 
-METRICS = ("quality", "flow_score", "perplexity", "fed", "predicted_rating")
-LOWER_IS_BETTER = ("flow_score", "flow", "perplexity")
 # In a rate, a longer dialogue counts as this many replies. One user who stays for hours would drown the others.
 MAX_REPLIES = 10
-
-
-def label(metric: str) -> str:
-    return f"{metric} (supervised)" if metric == "predicted_rating" else metric
-
-
-def direction(metric: str) -> int:
-    return -1 if metric in LOWER_IS_BETTER else 1
-
-
-def metrics_of(result: Result) -> dict[str, float | None]:
-    fields = cast(Mapping[str, float | None], result)
-    return {name: fields[name] for name in METRICS if name in fields}
 
 
 @dataclass(slots=True)

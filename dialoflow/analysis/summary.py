@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NotRequired, TypedDict, cast
 
+from dialoflow.analysis.intervals import Estimate
+from dialoflow.analysis.metrics import METRICS, direction, label
 from dialoflow.analysis.observations import (
-    METRICS,
     Observation,
     deciding_metric,
-    direction,
     distinct,
     hits_and_sizes,
-    label,
     metric_estimate,
     observe,
 )
-from dialoflow.analysis.statistics import Estimate, rate_estimate
+from dialoflow.analysis.statistics import rate_estimate
 from dialoflow.data.results import FINDINGS, Finding, Result
 from dialoflow.runtime.tables import printable, text_table, with_interval
 

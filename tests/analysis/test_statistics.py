@@ -4,8 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from dialoflow.analysis.correlations import correlations
 from dialoflow.analysis.differences import mean_difference, rate_difference
-from dialoflow.analysis.statistics import correlations, critical_value, mean_estimate, rate_estimate
+from dialoflow.analysis.intervals import critical_value
+from dialoflow.analysis.statistics import mean_estimate, rate_estimate
 
 NOTHING = {"value": None, "low": None, "high": None}
 seeds, sizes = st.integers(0, 1000), st.integers(8, 60)
