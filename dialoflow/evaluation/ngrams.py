@@ -58,7 +58,7 @@ def ngram_statistics(replies: Sequence[str], references: Sequence[Sequence[str]]
         numpy.maximum.at(allowed, numpy.searchsorted(wanted, keys[shared]), repeats[shared])
         matches = numpy.minimum(repeats[in_reply], allowed)
         for kind, values in enumerate((repeats[in_reply], matches, matches * information[wanted % kinds])):
-            columns[kind, order] = numpy.bincount(wanted // kinds, values, minlength=count)
+            columns[kind, order] = numpy.bincount(wanted // kinds, values.astype(float), minlength=count)
 
     groups = numpy.split(lengths[count:], sizes.cumsum()[:-1])
     closest = [

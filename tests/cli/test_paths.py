@@ -13,6 +13,7 @@ from dialoflow.training import named_paths
 from dialoflow_cli import paths
 from dialoflow_cli.main import COMMANDS, build_parser
 
+RELEASED = ROOT / "tests/released"
 RESULT = '{"digest": "0123456789ab", "id": 1}\n'
 FILES = {
     "model/config.json": '{"model_type": "dialoflow"}',
@@ -57,6 +58,10 @@ def check(command, write, tmp_path, monkeypatch):
         ("score model old.jsonl --output old.jsonl --overwrite", "one of the inputs"),
         ("score model logs --report other.json --calibration other.json", "one of the inputs"),
         ("score model logs --output other.json --follow-ups other.json", "one of the inputs"),
+        ("score logs --backbone backbone --output backbone/config.json", "one of the inputs"),
+        ("compare old.jsonl new.jsonl --summary old.jsonl", "one of the inputs"),
+        ("compare model logs new.jsonl --report new.jsonl", "one of the inputs"),
+        ("compare old.jsonl new.jsonl --report x --summary x", "two outputs"),
         ("score model logs --output x --report ./x", "two outputs"),
         ("score model logs --output logs", "is a folder"),
         ("score model logs --output model/generation_config.json", "of the model"),
@@ -151,5 +156,12 @@ def test_outputs_among_the_logs_are_not_read_back(command, checkpoint, write, tm
 
 
 def test_a_calibration_is_told_from_a_models_weights(checkpoint):
-    (calibration,) = (path for path in ROOT.glob("tests/released/*.safetensors"))
-    assert is_own_output(calibration) and not is_own_output(Path(checkpoint, "model.safetensors"))
+    assert is_own_output(RELEASED / "calibration.safetensors")
+    assert not is_own_output(Path(checkpoint, "model.safetensors"))
+
+
+def test_scores_of_version_0_1_are_not_resumed_and_stay_whole(command, write):
+    earlier = (RELEASED / "scores.jsonl").read_bytes()
+    output = write("scores.jsonl", earlier)
+    printed = command("score", RELEASED / "checkpoint", RELEASED / "rated.jsonl", "--output", output, code=2)
+    assert "another model, version or setting" in printed.err and Path(output).read_bytes() == earlier
