@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy
 
-from dialoflow.analysis.statistics import Estimate
+from dialoflow.analysis.intervals import Estimate
 from dialoflow.evaluation.meteor import meteor_scores, meteor_statistics
 from dialoflow.evaluation.ngrams import COLUMNS, Statistics, ngram_scores, ngram_statistics
 from dialoflow.evaluation.results import Scores

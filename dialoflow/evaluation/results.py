@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from dialoflow.analysis.statistics import Estimate
+from dialoflow.analysis.intervals import Estimate
 
 type Scores = dict[str, float]  # By metric, such as `bleu_4`.
 

@@ -11,7 +11,7 @@ import yaml
 DATA_SETTINGS = ("train_file", "validation_file", "exclude_file")  # Within `data_dir`.
 # Not `resume_from_checkpoint`: a run goes on from its own checkpoints, and removes the old ones.
 OTHER_INPUT_SETTINGS = ("model_name_or_path", "backbone", "dataset_name", "deepspeed", "accelerator_config")
-FOLDER_SETTINGS = ("data_dir", "output_dir")
+FOLDER_SETTINGS = ("data_dir", "output_dir", "states_cache")
 _SETTINGS = (*DATA_SETTINGS, *OTHER_INPUT_SETTINGS, *FOLDER_SETTINGS)
 
 

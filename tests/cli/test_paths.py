@@ -137,7 +137,9 @@ def test_every_free_text_setting_of_a_run_is_classified():
     from dialoflow.training.recipe import DataSettings, ModelSettings
 
     listed = {*named_paths.DATA_SETTINGS, *named_paths.OTHER_INPUT_SETTINGS, *named_paths.FOLDER_SETTINGS}
-    texts = {item.name for kind in (ModelSettings, DataSettings) for item in fields(kind) if "str" in str(item.type)}
+    texts = {
+        item.name for item in (*fields(ModelSettings), *fields(DataSettings)) if item.init and "str" in str(item.type)
+    }
     no_paths = ("objective", "_split", "_role", "_column", "_revision", "_config_name")
     assert not {name for name in texts - listed if not name.endswith(no_paths)}, "List these in named_paths.py"
 
