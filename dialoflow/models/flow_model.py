@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from dialoflow.data.turns import Turn, reply_indices
-from dialoflow.models.backbones.base import Backbone, Swap
-from dialoflow.models.backbones.causal import windows
+from dialoflow.models.backbones.base import Backbone, Swap, windows
 from dialoflow.models.backbones.loading import load_backbone
 from dialoflow.models.flow_config import FlowModelConfig
 from dialoflow.models.flow_config import is_flow_model as is_flow_model
+from dialoflow.models.head_follower import HeadFollower
 from dialoflow.models.history import HistoryLayer
 from dialoflow.models.reading import Reading
 from dialoflow.runtime.files import write_whole
@@ -26,9 +26,13 @@ from dialoflow.runtime.hardware import best_device, resolve_dtype
 from flow_dialoflow import Flow, FlowHead
 
 _UTTERANCES_A_PASS = 1024
-_SETTINGS_THAT_DECIDE_SCORES = (
-    *("backbone_digest", "backbone_layers", "backbone_tokens", "sentence_settings", "chat_frames"),
-    *("n_head", "activation_function", "layer_norm_epsilon", "scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
+_BACKBONE_SETTINGS = ("backbone_digest", "backbone_layers", "backbone_tokens", "sentence_settings", "chat_frames")
+_HEAD_SETTINGS = (
+    "n_head",
+    "activation_function",
+    "layer_norm_epsilon",
+    "scale_attn_weights",
+    "scale_attn_by_inverse_layer_idx",
 )
 
 
@@ -72,13 +76,14 @@ class FlowModel(nn.Module):
         dtype: str | torch.dtype = "auto",
         device: str | torch.device | None = None,
         revision: str | None = None,
+        **changes: Any,
     ) -> Self:
         """A saved head. `backbone` is a folder with the same weights, to use instead of the source that it names."""
         settings = FlowModelConfig.get_config_dict(str(path), revision=revision)[0]
         if settings.get("model_type") != FlowModelConfig.model_type:
             raise ValueError(f"{path} holds no FlowModel. `FlowModel.from_backbone` puts a new head on a model.")
         with torch.random.fork_rng([]):  # The weights that it draws are replaced at once.
-            model = cls._build(FlowModelConfig.from_dict(settings), backbone, dtype, device)
+            model = cls._build(FlowModelConfig.from_dict(settings | changes), backbone, dtype, device)
         model.load_state_dict(load(Path(cached_file(path, SAFE_WEIGHTS_NAME, revision=revision) or "").read_bytes()))
         model.config.name_or_path = str(path)
         return model
@@ -121,8 +126,12 @@ class FlowModel(nn.Module):
     def flow_checks(self) -> dict[str, Any] | None:
         return self.config.flow_checks
 
+    def backbone_identity(self) -> dict[str, object]:
+        """All that decides a frozen backbone's states, but for their precision."""
+        return {name: getattr(self.config, name) for name in _BACKBONE_SETTINGS}
+
     def identity(self) -> str:
-        settings = {name: getattr(self.config, name) for name in _SETTINGS_THAT_DECIDE_SCORES}
+        settings = self.backbone_identity() | {name: getattr(self.config, name) for name in _HEAD_SETTINGS}
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
@@ -134,14 +143,23 @@ class FlowModel(nn.Module):
         swaps: Sequence[Sequence[Swap]] | None = None,
         dialogues: Sequence[Sequence[Turn]] = (),
         left_out: Counter[str] | None = None,
+        context_only: Sequence[Collection[int]] = (),
     ) -> Flow:
         """The flow of `dialogues`, or of the `states` that the backbone gave for them and their `swaps`.
 
-        A long dialogue passes in windows, whose repeated utterances have rows too: `learned` marks the others.
+        A long dialogue passes in windows, whose repeated utterances have rows too: `learned` marks the others,
+        less the utterances that `context_only` names for each dialogue.
         """
         swaps = swaps or [()] * len(dialogues if states is None else states)
-        if states is None:
-            states = self.backbone.states(dialogues, swaps, Counter() if left_out is None else left_out)
+        # The backbone has a precision of its own, and the head's is always fp32.
+        with torch.autocast(self.device.type, enabled=False):
+            if states is None:
+                states = self.backbone.states(dialogues, swaps, Counter() if left_out is None else left_out)
+            return self._flow(states, swaps, context_only)
+
+    def _flow(
+        self, states: Sequence[Tensor], swaps: Sequence[Sequence[Swap]], context_only: Sequence[Collection[int]]
+    ) -> Flow:
         counts = [len(rows) - len(chosen) for rows, chosen in zip(states, swaps, strict=True)]
         firsts, total = [0, *accumulate(counts)], sum(counts)
         swapped = [first + turn for first, chosen in zip(firsts, swaps, strict=False) for turn, _ in chosen]
@@ -162,6 +180,8 @@ class FlowModel(nn.Module):
             self.config.flow_checks = None  # They describe weights that are about to change.
         places = self._indices(new)
         learned = torch.zeros(len(rows), dtype=torch.bool, device=self.device).index_fill(0, places, True)
+        unlearned = [first + turn for first, turns in zip(firsts, context_only, strict=False) for turn in turns]
+        learned[places[self._indices(unlearned)]] = False
         return self.flow(known[self._indices(rows)], sizes, known[total:], places[self._indices(swapped)], learned)
 
     def _indices(self, values: Sequence[int]) -> Tensor:
@@ -179,18 +199,29 @@ class FlowModel(nn.Module):
         spoken = [index for index, turns in enumerate(dialogues) if turns]
         for batch in self.backbone.batches([len(states[index]) for index in spoken], _UTTERANCES_A_PASS):
             indices = [spoken[place] for place in batch]
-            flow = self([states[index] for index in indices])
-            columns = torch.cat([flow.similarities[:, None], flow.after, flow.predicted_influences], 1)[flow.learned]
-            if not columns.isfinite().all():
-                raise ValueError(f"The model's states are not finite in {self.dtype}. Try float32, or other weights.")
-            found.update(zip(indices, columns.cpu().split([len(states[index]) for index in indices]), strict=True))
-        width, readings = self.config.n_embd, []
-        for index, (turns, own) in enumerate(zip(dialogues, states, strict=True)):
-            similarities, *moves = found.get(index, torch.zeros(0, 1 + 2 * width)).split([1, width, width], dim=1)
-            vectors = own.float().cpu().numpy() if self.config.sentence_settings else None
-            texts, arrays = [turn["content"] for turn in turns], (move.numpy() for move in moves)
-            readings.append(Reading(texts, reply_indices(turns), similarities[:, 0].tolist(), *arrays, vectors))
-        return readings
+            columns = self.columns_of(self([states[index] for index in indices]))
+            found.update(zip(indices, columns.split([len(states[index]) for index in indices]), strict=True))
+        nothing = torch.zeros(0, 1 + 2 * self.config.n_embd)
+        return [
+            self.reading_of(turns, reply_indices(turns), found.get(index, nothing), own)
+            for index, (turns, own) in enumerate(zip(dialogues, states, strict=True))
+        ]
+
+    def columns_of(self, flow: Flow) -> Tensor:
+        """For each utterance: its similarity, the context after it and its predicted influence, on the CPU."""
+        columns = torch.cat([flow.similarities[:, None], flow.after, flow.predicted_influences], 1)[flow.learned].cpu()
+        if not columns.isfinite().all():
+            raise ValueError(f"The model's states are not finite in {self.dtype}. Try float32, or other weights.")
+        return columns
+
+    def reading_of(self, turns: Sequence[Turn], bot_turns: list[int], columns: Tensor, states: Tensor) -> Reading:
+        similarities, contexts, moves = columns.split([1, self.config.n_embd, self.config.n_embd], dim=1)
+        vectors = states.float().cpu().numpy() if self.config.sentence_settings else None
+        texts = [turn["content"] for turn in turns]
+        return Reading(texts, bot_turns, similarities[:, 0].tolist(), contexts.numpy(), moves.numpy(), vectors)
+
+    def follow(self, left_out: Counter[str]) -> HeadFollower:
+        return HeadFollower(self, left_out)
 
     def read(self, dialogues: Sequence[Sequence[Turn]], left_out: Counter[str]) -> list[Reading]:
         return self.read_states(dialogues, self.encode(dialogues, left_out))

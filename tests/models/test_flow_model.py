@@ -12,8 +12,7 @@ from support import DIALOGUES, as_messages, random_dialogues
 from tiny_backbones import build_flow_model, save_backbone
 from transformers import AutoModel, AutoTokenizer
 
-from dialoflow.models.backbones.base import CUT_CHARACTERS
-from dialoflow.models.backbones.causal import windows
+from dialoflow.models.backbones.base import CUT_CHARACTERS, windows
 from dialoflow.models.flow_model import FlowModel, is_flow_model
 
 TURNS = [as_messages(dialogue) for dialogue in DIALOGUES]
@@ -123,6 +122,19 @@ def test_a_reading_depends_on_its_history_and_on_nothing_later_or_beside_it(flow
     other = flow_model.read([[{**TURNS[0][0], "content": "Tea?"}, *TURNS[0][1:]]], Counter())[0]
     assert numpy.abs(other.contexts[-1] - together[2].contexts[-1]).max() > 1e-3
     assert flow_model.read([], Counter()) == []
+
+
+def test_following_a_dialogue_gives_its_reading_in_bounded_memory(flow_model):
+    turns = LONG[1:]
+    whole, follower = flow_model.read([turns], Counter())[0], flow_model.follow(Counter())
+    for index, turn in enumerate(turns):
+        if index % 3 != 1:
+            follower.add({**turn, "content": "Did you water the plants? " * (index % 4)})
+            follower.undo()
+        found = follower.add(turn)
+        assert found.similarities == pytest.approx([whole.similarities[index]], abs=1e-4)
+        assert found.contexts[0] == pytest.approx(whole.contexts[index], abs=1e-3)
+        assert len(follower.window) <= 32
 
 
 @given(strategies.lists(strategies.integers(1, 10)), strategies.integers(20, 50))

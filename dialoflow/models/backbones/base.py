@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Protocol
 
 import numpy
 import torch
@@ -19,11 +21,42 @@ CUT_CHARACTERS = "characters of turns longer than the backbone reads"
 _CHARACTERS_A_TOKEN = 16  # Prose has about 4. No more of a text than this allows is tokenised.
 
 
+def history_for(length: int, window: Sequence[int], room: int) -> int:
+    """How many of a window's utterances stay when one more comes: all that fit, or else a quarter of the room."""
+    if sum(window) + length <= room:
+        return len(window)
+    return max(1, sum(total <= room // 4 for total in accumulate(reversed(window))))
+
+
+def windows(lengths: Sequence[int], room: int) -> Iterator[tuple[int, int, int]]:
+    """`(start, first_new, end)` for lengths of at most half the room. Those before `first_new` are only history."""
+    start = first_new = 0
+    for turn, length in enumerate(lengths):
+        if (kept := history_for(length, lengths[start:turn], room)) < turn - start:
+            yield start, first_new, turn
+            start, first_new = turn - kept, turn
+    if lengths:
+        yield start, first_new, len(lengths)
+
+
+class StateFollower(Protocol):
+    def add(self, turn: Turn) -> Tensor:
+        """The state of this turn, after those so far."""
+
+    def undo(self) -> None:
+        """Forget the turn that was just added."""
+
+
 class Backbone(ABC):
-    """Gives each utterance a state of `width` numbers. `model` holds the weights."""
+    """Gives each utterance a state of `width` numbers.
+
+    Attributes:
+        batch_tokens: The most tokens in a pass through `model`, with their padding. By default, to suit the device.
+    """
 
     model: PreTrainedModel
     width: int
+    batch_tokens: int | None = None
 
     @abstractmethod
     def states(
@@ -31,12 +64,16 @@ class Backbone(ABC):
     ) -> list[Tensor]:
         """For each dialogue, in fp32: a row for each utterance, then one for each swap, read in that one's place."""
 
+    @abstractmethod
+    def follow(self, left_out: Counter[str]) -> StateFollower:
+        """Gives the states of one dialogue, a turn at a time."""
+
     def batches(self, lengths: Sequence[int], budget: int | None = None) -> Iterator[list[int]]:
         """Indices of rows of like length, whose padded tokens keep to a budget."""
-        budget = budget or (1024 if self.model.device.type == "cpu" else 16_384)
+        budget = budget or self.batch_tokens or (1024 if self.model.device.type == "cpu" else 16_384)
         batch: list[int] = []
         for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
-            if batch and (len(batch) + 1) * lengths[batch[0]] > budget:
+            if batch and ((len(batch) + 1) * lengths[batch[0]] > budget or lengths[index] < 0.75 * lengths[batch[0]]):
                 yield batch
                 batch = []
             batch.append(index)

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import DynamicCache, PreTrainedModel
 
 from dialoflow.data.turns import Turn
-from dialoflow.models.backbones.base import Backbone, Swap, TextEncoder
+from dialoflow.models.backbones.base import Backbone, Swap, TextEncoder, history_for, windows
 from dialoflow.models.backbones.chat_frames import ChatFrames
 
 
@@ -35,22 +35,14 @@ class Row:
             self.spans.append((state, start, len(self.ids)))
 
 
-def windows(lengths: Sequence[int], room: int) -> Iterator[tuple[int, int, int]]:
-    """`(start, first_new, end)`, for lengths of at most half the room. Each repeats a quarter, or one turn."""
-    ends, start, first_new = [0, *accumulate(lengths)], 0, 0
-    for turn in range(len(lengths)):
-        if ends[turn + 1] - ends[start] > room:
-            yield start, first_new, turn
-            start = next((early for early in range(start, turn) if ends[turn] - ends[early] <= room // 4), turn - 1)
-            first_new = turn
-    if lengths:
-        yield start, first_new, len(lengths)
-
-
 def blocks_of(model: PreTrainedModel) -> nn.ModuleList:
     count = model.config.get_text_config().num_hidden_layers
     lists = (module for module in model.modules() if isinstance(module, nn.ModuleList) and len(module) == count)
     return next(lists, nn.ModuleList())
+
+
+def _state_of(hidden: Tensor) -> Tensor:
+    return torch.cat([hidden.mean(0), hidden[-1]])
 
 
 class CausalBackbone(Backbone):
@@ -89,9 +81,12 @@ class CausalBackbone(Backbone):
             chosen_rows = [rows[index] for index in batch]
             for row, hidden in zip(chosen_rows, self._run(chosen_rows), strict=True):
                 numbers += [number for number, _, _ in row.spans]
-                read = [torch.cat([hidden[start:end].mean(0), hidden[end - 1]]) for _, start, end in row.spans]
+                read = [_state_of(hidden[start:end]) for _, start, end in row.spans]
                 parts.append(torch.stack(read))
         return list(torch.cat(parts)[torch.tensor(numbers, dtype=torch.long).argsort()].split(counts))
+
+    def follow(self, left_out: Counter[str]) -> CausalFollower:
+        return CausalFollower(self, left_out)
 
     def _rows(
         self, turns: Sequence[Turn], swaps: Sequence[Swap], first: int, ids: dict[str, list[int]]
@@ -99,7 +94,7 @@ class CausalBackbone(Backbone):
         """The rows of one dialogue, whose states are numbered from `first`."""
         said = [ids[turn["content"]] + self.frames[turn["role"]] for turn in turns]
         for start, first_new, end in windows([len(tokens) for tokens in said], self.room):
-            row, positions = self._opened(turns[start]), {}
+            row, positions = self.opened(turns[start]), {}
             for turn in range(start, end):
                 positions[turn] = len(row.ids)
                 row.add(said[turn], first + turn if turn >= first_new else None)
@@ -112,13 +107,13 @@ class CausalBackbone(Backbone):
                 if self.shares_history and early == start:
                     row.add(tokens, number, positions[turn])
                 else:
-                    alone = self._opened(turns[early])
+                    alone = self.opened(turns[early])
                     alone.add(row.ids[positions[early] : positions[turn]])
                     alone.add(tokens, number)
                     yield alone
             yield row
 
-    def _opened(self, first_turn: Turn) -> Row:
+    def opened(self, first_turn: Turn) -> Row:
         """Many templates demand that the user speaks first, so the assistant starts after a user who says nothing."""
         row = Row()
         row.add(self.frames["opening"] + (self.frames["user"] if first_turn["role"] == "assistant" else []))
@@ -137,3 +132,33 @@ class CausalBackbone(Backbone):
             mask = torch.zeros_like(seen, dtype=self.model.dtype).masked_fill(~seen, torch.finfo(self.model.dtype).min)
             inputs |= {"position_ids": positions, "attention_mask": mask[:, None]}
         return self.model(**inputs, use_cache=False).last_hidden_state.float()
+
+
+class CausalFollower:
+    """Keeps the current window, and under plain attention the keys and values of the tokens that it read last."""
+
+    def __init__(self, backbone: CausalBackbone, left_out: Counter[str]) -> None:
+        self.backbone, self.left_out = backbone, left_out
+        self.window: list[tuple[Turn, list[int]]] = []
+        self.before_last, self.cache, self.cached = self.window, DynamicCache(), list[int]()
+
+    def add(self, turn: Turn) -> Tensor:
+        backbone, text = self.backbone, turn["content"]
+        said = backbone.encode([text], self.left_out)[text].ids + backbone.frames[turn["role"]]
+        kept = history_for(len(said), [len(tokens) for _, tokens in self.window], backbone.room)
+        self.before_last, self.window = self.window, [*self.window[len(self.window) - kept :], (turn, said)]
+        ids = backbone.opened(self.window[0][0]).ids + [token for _, tokens in self.window for token in tokens]
+        if not backbone.shares_history:
+            output = backbone.model(input_ids=backbone.padded([ids]), use_cache=False)
+        else:
+            pairs = zip(self.cached, ids[: -len(said)], strict=False)
+            if not (same := sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))):
+                self.cache = DynamicCache()
+            elif same < len(self.cached):
+                self.cache.crop(same - len(self.cached))
+            output = backbone.model(input_ids=backbone.padded([ids[same:]]), cache=self.cache, use_cache=True)
+            self.cached = ids
+        return _state_of(output.last_hidden_state[0, -len(said) :].float())
+
+    def undo(self) -> None:
+        self.window = self.before_last

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
@@ -91,6 +92,9 @@ class SentenceBackbone(Backbone):
         vectors = self.vectors([text for texts in said for text in texts], left_out)
         return list(vectors.split([len(texts) for texts in said]))
 
+    def follow(self, left_out: Counter[str]) -> SentenceFollower:
+        return SentenceFollower(self, left_out)
+
     def vectors(self, texts: Sequence[str], left_out: Counter[str]) -> Tensor:
         """(texts, width), each of length 1. Copies of a text are encoded once."""
         texts = [text.lower() for text in texts] if self.settings["lower_case"] else texts
@@ -116,3 +120,15 @@ class SentenceBackbone(Backbone):
             pooled = functional.linear(pooled, weights["linear.weight"], weights.get("linear.bias")).float()
             pooled = pooled.tanh() if activation == "Tanh" else pooled
         return pooled
+
+
+@dataclass
+class SentenceFollower:
+    backbone: SentenceBackbone
+    left_out: Counter[str]
+
+    def add(self, turn: Turn) -> Tensor:
+        return self.backbone.vectors([turn["content"]], self.left_out)[0]
+
+    def undo(self) -> None:
+        """It keeps nothing of a turn."""
