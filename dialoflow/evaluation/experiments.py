@@ -11,7 +11,7 @@ from typing import Any
 
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions
-from dialoflow.evaluation.flat import load_flat, train_flat
+from dialoflow.evaluation.flat import load_flat
 from dialoflow.evaluation.reply_files import evaluation_text, read_test_set, score_file, summarize
 from dialoflow.models.loading import load_for_replies
 from dialoflow.replies.files import PRESETS, reply_to_rows
@@ -19,13 +19,13 @@ from dialoflow.reports.history import plot_by_history
 from dialoflow.runtime.files import write_whole
 from dialoflow.runtime.tables import text_table
 from dialoflow.training.recipe import parse_settings
-from dialoflow.training.run import RESULTS_FILE, SETTINGS_FILE, changed_settings, run_identity, run_training
+from dialoflow.training.run import RESULTS_FILE, SETTINGS_FILE, Run, changed_settings, run_training
 
 logger = logging.getLogger("dialoflow")
 
 _PAPER = ["--objective", "paper"]
 SYSTEMS = {
-    "flat": [],
+    "flat": ["--architecture", "dialogpt"],
     "paper": _PAPER,
     "no-influence": [*_PAPER, "--influence_weight", "0"],
     "no-extra-losses": [*_PAPER, "--influence_weight", "0", "--flow_weight", "0"],
@@ -65,7 +65,7 @@ def run_experiments(
     for name in systems:
         logger.info(f"System: {name}")
         start = ["--model_name_or_path", flat_model] if name == "flat" and flat_model else []
-        training[name] = _train(name, [*words, *SYSTEMS[name], *start, "--output_dir", str(folder / name)])
+        training[name] = _train([*words, *SYSTEMS[name], *start, "--output_dir", str(folder / name)])
         replies = str(folder / name / f"replies-{len(contexts)}.jsonl")
         model, tokenizer = (load_flat if name == "flat" else load_for_replies)(str(folder / name))
         reply_to_rows(model, tokenizer, histories, PRESETS[_PRESET], replies)
@@ -86,17 +86,17 @@ def _sample(contexts: list[dict[str, Any]], count: int | None, seed: int) -> lis
     return [row for row, owner in zip(contexts, owners, strict=True) if owner in chosen]
 
 
-def _train(name: str, words: list[str]) -> dict[str, float]:
-    model, data, args = parse_settings(words)
-    folder, identity = Path(args.output_dir), run_identity(model, data, args)
-    if (folder / SETTINGS_FILE).exists():
-        if changed := changed_settings(folder, identity):
-            raise ValueError(f"{folder} holds a run with another {', '.join(changed)}. Choose another --output_dir.")
-    elif folder.exists() and any(folder.iterdir()):
-        raise ValueError(f"{folder} is not empty. Choose another --output_dir.")
+def _train(words: list[str]) -> dict[str, float]:
+    run = Run.from_words(words)
+    folder = run.folder
+    if run.architecture == "head":
+        raise ValueError(
+            f"The experiments compare replies, so they start from a GPT-2, not {run.model.model_name_or_path}."
+        )
+    if (folder / SETTINGS_FILE).exists() and (changed := changed_settings(folder, run.identity())):
+        raise ValueError(f"{folder} holds a run with another {', '.join(changed)}. Choose another --output_dir.")
     if not (folder / RESULTS_FILE).exists():
-        write_whole(folder / SETTINGS_FILE, json.dumps(identity, indent=2))
-        (train_flat if name == "flat" else run_training)(words)
+        run_training(words)
     return json.loads((folder / RESULTS_FILE).read_text(encoding="utf-8"))
 
 

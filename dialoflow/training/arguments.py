@@ -1,12 +1,16 @@
 """Training settings."""
 
+import os
 from dataclasses import dataclass, field
 
 import torch
 from transformers import TrainingArguments
 
 from dialoflow.runtime.hardware import best_device, has_fast_bf16, warn_of_emulated_bf16
+from dialoflow.training.credentials import unsaved_credentials
 from dialoflow.training.swaps import SWAP_RATE
+
+OPTIONAL_SWITCH = {"nargs": "?", "const": True}  # Else a flag whose default is None cannot stand without a value.
 
 
 @dataclass
@@ -18,7 +22,9 @@ class DialoFlowTrainingArguments(TrainingArguments):
     weight_decay: float = field(default=0.01, metadata={"help": "AdamW's weight decay."})
     logging_steps: float = field(default=50, metadata={"help": "Steps between log lines."})
     metric_for_best_model: str | None = field(default="generation_loss", metadata={"help": "Ranks checkpoints."})
-    bf16: bool | None = field(default=None, metadata={"help": "Default: on where the hardware has it."})
+    bf16: bool | None = field(
+        default=None, metadata=OPTIONAL_SWITCH | {"help": "Default: on where the hardware has it."}
+    )
     max_length: int | None = field(default=None, metadata={"help": "Split longer dialogues. Default: the window."})
     swap_rate: float = field(default=SWAP_RATE, metadata={"help": "The share of replies that get a ranking negative."})
     new_layer_rate_factor: float = field(
@@ -29,13 +35,30 @@ class DialoFlowTrainingArguments(TrainingArguments):
         device = torch.device("cpu") if self.use_cpu else best_device()
         # Without `use_cpu`, CPU ranks do not connect and bf16 is refused.
         self.use_cpu: bool = device.type == "cpu"
+        refuse_deepspeed(self)
         if self.bf16 is None:
-            self.bf16 = not self.fp16 and has_fast_bf16(device)
+            launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # Also "no" where nobody chose.
+            self.fp16: bool = self.fp16 or launcher == "fp16"
+            self.bf16 = not self.fp16 and (launcher == "bf16" or has_fast_bf16(device))
         elif self.bf16:
             warn_of_emulated_bf16(device)
         if not 0 <= self.swap_rate <= 1:
             raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
         super().__post_init__()
+        if not self.bf16 and not self.fp16:
+            self.mixed_precision = "no"  # Else the launcher's setting would outrank `bf16=False`.
+
+    def __getstate__(self) -> dict[str, object]:
+        """Any `Trainer` pickles its arguments beside the weights, and pushes the file."""
+        return vars(self) | unsaved_credentials(self)
+
+
+def refuse_deepspeed(args: TrainingArguments) -> None:
+    if args.deepspeed or os.environ.get("ACCELERATE_USE_DEEPSPEED", "false").lower() == "true":
+        raise ValueError(
+            "DeepSpeed is not supported: it rounds the token head to 16 bits before it is centred, and updates the "
+            "weights before the gradients are checked. Shard with FSDP instead: recipes/accelerate/fsdp.yaml."
+        )
 
 
 def data_seed(args: TrainingArguments) -> int:

@@ -1,17 +1,31 @@
-"""Dialogues to batches."""
+"""Dialogues to batches of token ids."""
 
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from torch import Tensor
 
 from configuration_dialoflow import IGNORED
 from dialoflow.models.inputs import cut_utterances, pad_inputs, pad_rows
+from dialoflow.training.rows import Swap, TrainingRow, Utterances, utterances_in
 from dialoflow.training.swaps import SWAP_RATE, peers, training_swaps
-from tokenization_dialoflow import DialoFlowTokenizer, to_utterances
+from tokenization_dialoflow import DialoFlowTokenizer
+
+
+class Window(NamedTuple):
+    """Utterances that a model reads at once.
+
+    Attributes:
+        targets: How much of each is learned: none of it, its text, or its text and the end token.
+        swaps: The place of an utterance in the window, and the ids that replace it.
+    """
+
+    utterances: list[list[int]]
+    targets: list[int]
+    swaps: list[tuple[int, list[int]]]
 
 
 @dataclass
@@ -36,57 +50,65 @@ class DialoFlowCollator:
     swap_rate: float = SWAP_RATE
     left_out: Counter[str] = field(default_factory=Counter)
 
-    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        tokenizer = self.tokenizer
-        max_length = self.max_length or tokenizer.model_max_length
-        dialogues = [to_utterances(self._messages(example), self.left_out) for example in examples]
-        swaps = [example.get("swaps") for example in examples]
-        pool = [(example.get("source"), dialogue) for example, dialogue in zip(examples, dialogues, strict=True)]
-        for index, (source, dialogue) in enumerate(pool):
-            if swaps[index] is None:
-                others = peers(source, [(origin, other) for origin, other in pool if other and other is not dialogue])
-                swaps[index] = training_swaps(dialogue, others, self.swap_rate, random.Random(repr(dialogue)))
-        swap_texts = iter(tokenizer.encode_texts([text for chosen in swaps for _, text in chosen or []]))
-
-        rows, labels, swap_ids, swap_turns = (list[list[int]]() for _ in range(4))
-        for example, whole, chosen in zip(examples, tokenizer.encode_dialogues(dialogues), swaps, strict=True):
-            if "messages" not in example:
-                rows.append(list(example["input_ids"]))
-                labels.append(list(example.get("labels", example["input_ids"])))
-                swap_ids.append([])
-                swap_turns.append([])
-                continue
-            utterances = cut_utterances(whole, max_length, self.left_out)
-            unlearned = example.get("context_only_turns") or ()
-            encoded_swaps = [(turn, next(swap_texts)) for turn, _ in chosen or []]
-            for start, _, end in tokenizer.windows(utterances, max_length):
-                rows.append(tokenizer.join(utterances[start:end]))
-                labels.append([])
-                for turn in range(start, end):
-                    ids = tokenizer.join([utterances[turn]], first_turn=turn - start)
-                    # A cut utterance's `<eos>` is not where the speaker stopped.
-                    learned = 0 if turn in unlearned else len(ids) - 2 * (len(utterances[turn]) < len(whole[turn]))
-                    labels[-1] += ids[:learned] + [IGNORED] * (len(ids) - learned)
-                swap_ids.append([])
-                swap_turns.append([])
-                for turn, text in encoded_swaps:
-                    if not start < turn < end or turn in unlearned:
-                        continue
-                    if tokenizer.latest([*utterances[start:turn], text], max_length) == 0:
-                        ids = tokenizer.join([text], first_turn=turn - start)
-                        swap_ids[-1] += ids
-                        swap_turns[-1] += [turn - start] * len(ids)
-        if not rows:  # A rank with no dialogue left must still take its step, on something without a target.
-            rows, swap_ids, swap_turns = [tokenizer.join([[]])], [[]], [[]]
-            labels = [[IGNORED] * len(rows[0])]
-        return pad_inputs(rows, tokenizer.pad_token_id) | {
+    def __call__(self, examples: Sequence[TrainingRow]) -> dict[str, Tensor]:
+        rows: list[tuple[list[int], ...]] = []
+        for example, windows in zip(examples, self.windows(examples), strict=True):
+            if "messages" in example:
+                rows += map(self._joined, windows)
+            else:
+                rows.append((list(example["input_ids"]), list(example.get("labels", example["input_ids"])), [], []))
+        # A rank with no dialogue left must still take its step, on something without a target.
+        ids, labels, swap_ids, swap_turns = zip(*rows or [self._joined(Window([[]], [0], []))], strict=True)
+        return pad_inputs(ids, self.tokenizer.pad_token_id) | {
             "labels": pad_rows(labels, IGNORED),
-            "swap_ids": pad_rows(swap_ids, tokenizer.pad_token_id),
+            "swap_ids": pad_rows(swap_ids, self.tokenizer.pad_token_id),
             "swap_turns": pad_rows(swap_turns, -1),
         }
 
-    @staticmethod
-    def _messages(example: Mapping[str, Any]) -> Any:
-        if "messages" not in example and "input_ids" not in example:
+    def windows(self, examples: Sequence[TrainingRow]) -> Iterator[list[Window]]:
+        """The windows of each row."""
+        if any("messages" not in example and "input_ids" not in example for example in examples):
             raise ValueError("A row has neither `messages` nor `input_ids`. Set `remove_unused_columns=False`.")
-        return example.get("messages", [])
+        tokenizer, max_length = self.tokenizer, self.max_length or self.tokenizer.model_max_length
+        dialogues = [utterances_in(example, self.left_out) for example in examples]
+        swaps = self._swaps(examples, dialogues)
+        swap_ids = iter(tokenizer.encode_texts([text for chosen in swaps for _, text in chosen], Counter()))
+        encoded = tokenizer.encode_dialogues([turns for turns, _ in dialogues], self.left_out)
+        for (_, unlearned), whole, chosen in zip(dialogues, encoded, swaps, strict=True):
+            texts = cut_utterances(whole, max_length, self.left_out)
+            # A cut utterance's `<eos>` is not where the speaker stopped.
+            targets = [(len(text) + (text == whole[turn])) * (turn not in unlearned) for turn, text in enumerate(texts)]
+            negatives = [(turn, next(swap_ids)) for turn, _ in chosen]
+            windows = []
+            for start, _, end in tokenizer.windows(texts, max_length):
+                inside = [(turn, ids) for turn, ids in negatives if start < turn < end and turn not in unlearned]
+                fitting = [
+                    (turn - start, ids)
+                    for turn, ids in inside
+                    if tokenizer.latest([*texts[start:turn], ids], max_length) == 0
+                ]
+                windows.append(Window(texts[start:end], targets[start:end], fitting))
+            yield windows
+
+    def _swaps(self, examples: Sequence[TrainingRow], dialogues: Sequence[Utterances]) -> list[Sequence[Swap]]:
+        pool = [(example.get("source"), turns) for example, (turns, _) in zip(examples, dialogues, strict=True)]
+        swaps = []
+        for example, (source, turns) in zip(examples, pool, strict=True):
+            if (chosen := example.get("swaps")) is None:
+                others = peers(source, [(origin, other) for origin, other in pool if other and other is not turns])
+                chosen = training_swaps(turns, others, self.swap_rate, random.Random(repr(turns)))
+            swaps.append(chosen)
+        return swaps
+
+    def _joined(self, window: Window) -> tuple[list[int], ...]:
+        """The four rows of the table above."""
+        labels, swap_ids, swap_turns = list[int](), list[int](), list[int]()
+        for turn, (text, targets) in enumerate(zip(window.utterances, window.targets, strict=True)):
+            ids = self.tokenizer.join([text], first_turn=turn)
+            learned = len(ids) if targets > len(text) else targets and targets + 1
+            labels += ids[:learned] + [IGNORED] * (len(ids) - learned)
+        for turn, text in window.swaps:
+            ids = self.tokenizer.join([text], first_turn=turn)
+            swap_ids += ids
+            swap_turns += [turn] * len(ids)
+        return self.tokenizer.join(window.utterances), labels, swap_ids, swap_turns

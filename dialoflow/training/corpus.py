@@ -6,27 +6,28 @@ import random
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import cast
 
 from dialoflow.data.files import expand
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions, report_left_out
+from dialoflow.data.turns import Turn
 from dialoflow.runtime.chunks import chunks
 from dialoflow.training.recipe import DataSettings
+from dialoflow.training.rows import TrainingRow, utterances_in
 
 logger = logging.getLogger("dialoflow")
 
-Row = dict[str, Any]
 _STREAM_PREVIEW = 100_000
 _OPEN_SHARDS = 8
 
 
-def fingerprint(row: Row) -> str:
+def fingerprint(row: TrainingRow) -> str:
     """A dialogue's words, whatever their case and spacing."""
-    return "\n".join("".join(message["content"].casefold().split()) for message in row["messages"])
+    return "\n".join("".join(message["content"].casefold().split()) for message in cast(list[Turn], row["messages"]))
 
 
 def _locate(settings: DataSettings, names: list[str], options: ReadOptions) -> list[str]:
@@ -42,10 +43,11 @@ def data_digest(settings: DataSettings) -> int:
     return digest
 
 
-def _read(paths: list[str], options: ReadOptions) -> Iterator[Row]:
+def _read(paths: list[str], options: ReadOptions) -> Iterator[TrainingRow]:
     for row in read_dialogues(paths, options):
-        if row["messages"]:
-            yield {name: row[name] for name in ("messages", "source", "context_only_turns") if name in row}
+        turns, context_only = utterances_in(cast(TrainingRow, row), options.left_out)
+        if turns:
+            yield {"messages": turns, "source": row["source"], "context_only_turns": sorted(context_only)}
         else:
             options.left_out["dialogues without text"] += 1
 
@@ -65,13 +67,13 @@ class ShuffledStream:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[TrainingRow]:
         generator = random.Random(f"{self.seed}/{self.epoch}")
         for rows in chunks(islice(self._rows(generator), self.limit), self.buffer_size):
             generator.shuffle(rows)
             yield from rows
 
-    def _rows(self, generator: random.Random) -> Iterator[Row]:
+    def _rows(self, generator: random.Random) -> Iterator[TrainingRow]:
         for paths in chunks(generator.sample(self.paths, len(self.paths)), _OPEN_SHARDS):
             shards = [_read([path], self.options) for path in paths]
             while shards:
@@ -86,17 +88,18 @@ class ShuffledStream:
 
 @dataclass
 class Corpus:
-    train: list[Row] | ShuffledStream | None
-    validation: list[Row] | None
+    """`digest` names the dialogues that were read; of a stream, the first ones."""
+
+    train: list[TrainingRow] | ShuffledStream | None
+    validation: list[TrainingRow] | None
     description: str
     left_out: Counter[str]
+    digest: int
 
 
 def load_corpus(settings: DataSettings, seed: int) -> Corpus:
     """Without validation data, a share of the training data is held out: the Flow score needs the swap test."""
-    shared = {item.name for item in fields(ReadOptions)} & vars(settings).keys()
-    options = ReadOptions(split=settings.train_split, **{name: getattr(settings, name) for name in shared})
-
+    options = settings.read_options()
     locate = partial(_locate, settings, options=options)
     hub = [settings.dataset_name] if settings.dataset_name else []
     train_paths = locate(settings.train_file) + expand(hub, options)
@@ -131,7 +134,7 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
         options.left_out["training dialogues that stand in exclude_file"] += count
     held_out |= excluded
 
-    train: list[Row] | ShuffledStream | None = None
+    train: list[TrainingRow] | ShuffledStream | None = None
     if settings.streaming and train_paths:
         train = ShuffledStream(
             train_paths, options, held_out, settings.shuffle_buffer, seed, settings.max_train_samples
@@ -150,4 +153,8 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
     names = ", ".join(f"`{os.path.basename(name.rstrip('/'))}`" for name in settings.train_file + hub)
     amount = f"{len(train):,} dialogues" if isinstance(train, list) else "A stream of dialogues"
     description = f"{amount} from {names}; " if train_paths else "Not recorded by this evaluation; "
-    return Corpus(train, validation or None, f"{description}{len(validation):,} for validation.", options.left_out)
+    description += f"{len(validation):,} for validation."
+    digest = 0
+    for row in chain(rows, validation):
+        digest = zlib.crc32(fingerprint(row).encode(), digest)
+    return Corpus(train, validation or None, description, options.left_out, digest)

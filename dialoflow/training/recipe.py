@@ -2,20 +2,23 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from transformers import HfArgumentParser
 
-from dialoflow.training.arguments import DialoFlowTrainingArguments
+from dialoflow.data.options import ReadOptions
+from dialoflow.training.arguments import OPTIONAL_SWITCH, DialoFlowTrainingArguments
 
 
 @dataclass
 class ModelSettings:
     model_name_or_path: str = "openai-community/gpt2"
+    architecture: Literal["auto", "dialoflow", "head", "dialogpt"] = "auto"
     objective: str | None = None
     generation_weight: float | None = None
     flow_weight: float | None = None
@@ -24,9 +27,19 @@ class ModelSettings:
     ranking_weight: float | None = None
     dropout: float | None = None
     attention_dropout: float | None = None
+    tie_vocabulary_heads: bool | None = field(default=None, metadata=OPTIONAL_SWITCH)
+    # For a head on another backbone.
+    model_revision: str | None = None
+    backbone: str | None = None
+    backbone_layers: int | None = None
+    head_width: int | None = None
+    lora_rank: int | None = None
+    states_cache: str | None = None
 
     def config_changes(self) -> dict[str, Any]:
-        changes = {name: value for name, value in vars(self).items() if name.endswith(("objective", "_weight"))}
+        changes = {
+            name: value for name, value in vars(self).items() if name.endswith(("objective", "_weight", "_heads"))
+        }
         changes |= dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), self.dropout)
         if self.attention_dropout is not None:
             changes["attn_pdrop"] = self.attention_dropout
@@ -34,7 +47,11 @@ class ModelSettings:
 
 
 @dataclass
-class DataSettings:
+class DataSettings(ReadOptions):
+    """The reader's options are flags too, but for the two that a run sets itself."""
+
+    split: str = field(default="train", init=False)
+    left_out: Counter[str] = field(default_factory=Counter, init=False)
     train_file: list[str] = field(default_factory=list)
     validation_file: list[str] = field(default_factory=list)
     exclude_file: list[str] = field(default_factory=list)
@@ -47,14 +64,18 @@ class DataSettings:
     max_eval_samples: int = 2000
     streaming: bool = False
     shuffle_buffer: int = 10_000
-    bot_role: str | None = None
-    messages_column: str | None = None
-    id_column: str | None = None
-    speaker_column: str | None = None
-    text_column: str | None = None
-    skip_bad_records: bool = False
-    keep_spacing: bool = False
     overwrite_output_dir: bool = False
+
+    def read_options(self) -> ReadOptions:
+        given = {item.name: getattr(self, item.name) for item in fields(ReadOptions)}
+        return ReadOptions(**given | {"split": self.train_split, "left_out": Counter()})
+
+
+_KINDS: Any = (ModelSettings, DataSettings, DialoFlowTrainingArguments)
+
+
+def flag_values(settings: ModelSettings | DataSettings) -> dict[str, Any]:
+    return {item.name: getattr(settings, item.name) for item in fields(settings) if item.init}
 
 
 def _recipe_flags(path: str) -> list[str]:
@@ -64,7 +85,7 @@ def _recipe_flags(path: str) -> list[str]:
         raise ValueError(f"{path}: not valid YAML: {error}") from error
     if not isinstance(recipe, dict):
         raise ValueError(f"{path}: a recipe is a mapping of flag names to values.")
-    known = {item.name for kind in (ModelSettings, DataSettings, DialoFlowTrainingArguments) for item in fields(kind)}
+    known = {item.name for kind in _KINDS for item in fields(kind) if item.init}
     flags = []
     for name, value in recipe.items():
         if name not in known:
@@ -78,18 +99,30 @@ def _recipe_flags(path: str) -> list[str]:
     return flags
 
 
-def parse_settings(words: Sequence[str]) -> tuple[ModelSettings, DataSettings, DialoFlowTrainingArguments]:
-    """Read `[RECIPE.yaml] [--flag value ...]`. Flags win over the recipe."""
-    words = list(words)
-    if words and not words[0].startswith("-"):
-        words = _recipe_flags(words[0]) + words[1:]
-    kinds: Any = (ModelSettings, DataSettings, DialoFlowTrainingArguments)
+def _parser_and_flags(words: Sequence[str]) -> tuple[HfArgumentParser, list[str]]:
+    flags = [*_recipe_flags(words[0]), *words[1:]] if words and not words[0].startswith("-") else list(words)
     parser = HfArgumentParser(
-        kinds, prog="dialoflow train", allow_abbrev=False, usage="dialoflow train [RECIPE] [flags]"
+        _KINDS, prog="dialoflow train", allow_abbrev=False, usage="dialoflow train [RECIPE] [flags]"
     )
-    if not any(re.match(r"--output[-_]dir", word) for word in words) and "--all-flags" not in words:
+    if "--all-flags" in flags:
+        return parser, ["--help"]
+    if not any(re.match(r"--output[-_]dir", flag) for flag in flags):
         parser.error("--output_dir is required")
-    model, data, training = parser.parse_args_into_dataclasses(
-        ["--help"] if "--all-flags" in words else words, look_for_args_file=False
-    )
+    return parser, flags
+
+
+def parse_model_settings(words: Sequence[str]) -> ModelSettings:
+    """The settings that decide the defaults of the others."""
+    parser, flags = _parser_and_flags(words)
+    given = parser.parse_args(flags)
+    return ModelSettings(**{item.name: getattr(given, item.name) for item in fields(ModelSettings)})
+
+
+def parse_settings(
+    words: Sequence[str], defaults: Mapping[str, object] | None = None
+) -> tuple[ModelSettings, DataSettings, DialoFlowTrainingArguments]:
+    """Read `[RECIPE.yaml] [--flag value ...]`. Flags win over the recipe, and the recipe over `defaults`."""
+    parser, flags = _parser_and_flags(words)
+    parser.set_defaults(**defaults or {})
+    model, data, training = parser.parse_args_into_dataclasses(flags, look_for_args_file=False)
     return model, data, training

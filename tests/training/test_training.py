@@ -8,24 +8,17 @@ import datasets
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import DIALOGUES, ROOT, as_rows, build_model, environment, random_dialogues
+from support import DIALOGUES, ROOT, as_rows, build_model, environment
 from torch.testing import assert_close
+from trainers import ROWS, make_trainer
 from transformers import AutoConfig, AutoModel, Trainer, TrainingArguments
 
-from dialoflow import DialoFlowCollator, DialoFlowTrainer, DialoFlowTrainingArguments, lora_config
+from dialoflow import DialoFlowCollator, lora_config
 from dialoflow.training.batches import DialogueBatches
 from dialoflow.training.checkpoints import last_whole_checkpoint
 from dialoflow.training.checks import wilson_interval
 from dialoflow.training.corpus import load_corpus
 from dialoflow.training.recipe import DataSettings, parse_settings
-
-ROWS = as_rows(random_dialogues(21))
-
-
-def make_trainer(model, tokenizer, folder, data=ROWS, **settings):
-    defaults = {"use_cpu": True, "bf16": False, "disable_tqdm": True, "save_strategy": "no", "warmup_steps": 0}
-    args = DialoFlowTrainingArguments(str(folder), **defaults | settings)
-    return DialoFlowTrainer(model=model, args=args, train_dataset=data, eval_dataset=ROWS, processing_class=tokenizer)
 
 
 def stream_of(rows):
@@ -200,8 +193,9 @@ def test_the_train_command(command, gpt2_folder, write, tmp_path):
     write("train.jsonl", ROWS[::-1])
     assert "another content of the data" in command(*words, code=2).err
     only_evaluate = ("--model_name_or_path", tmp_path / "out", "--validation_file", validation)
-    command("train", *only_evaluate, "--output_dir", tmp_path / "out", "--overwrite_output_dir")
-    assert last_whole_checkpoint(tmp_path / "out")
+    assert "one of the inputs" in command("train", *only_evaluate, *words[-4:-2], "--overwrite_output_dir", code=2).err
+    tested = json.loads(command("train", *only_evaluate, "--output_dir", tmp_path / "tested").out)
+    assert tested["eval_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-3)
     assert "unknown setting 'rate'" in command("train", write("bad.yaml", "rate: 1"), code=2).err
 
 

@@ -1,0 +1,85 @@
+"""What a run starts from: its rows, and the heads that GPT-2 does not have."""
+
+import json
+from collections import Counter
+from dataclasses import fields
+
+import pytest
+import torch
+from hypothesis import given, strategies
+from support import as_messages, as_rows
+from torch.testing import assert_close
+from trainers import ROWS, make_trainer
+
+from dialoflow import DialoFlowCollator, DialoFlowForConversation, lora_config
+from dialoflow.data.options import ReadOptions
+from dialoflow.training.corpus import load_corpus
+from dialoflow.training.recipe import DataSettings, parse_settings
+from dialoflow.training.rows import utterances_in
+
+
+def test_an_empty_reply_is_counted_and_not_learned(tokenizer, write):
+    row = {"messages": as_messages(["Hello?", "", "Anyone?", "Yes.", "Good.", "Bye."]), "context_only_turns": [3]}
+    collate = DialoFlowCollator(tokenizer, swap_rate=0)
+    batch = collate([row])
+    assert batch["input_ids"][0].tolist() == tokenizer.join(
+        tokenizer.encode_texts(["Hello? Anyone?", "Yes.", "Good.", "Bye."])
+    )
+    learned = tokenizer.decode(batch["labels"][batch["labels"] >= 0])
+    assert "Yes." not in learned and "Bye." in learned and collate.left_out == {"empty turns": 1}
+    corpus = load_corpus(DataSettings(train_file=[write("a.jsonl", [row])], validation_split_percentage=0), seed=0)
+    assert corpus.left_out["empty turns"] == 1 and len(corpus.train[0]["messages"]) == 4
+
+
+@given(strategies.lists(strategies.sampled_from(["a", "b c", "", " ", "\u200b"])))
+def test_utterances_alternate_and_keep_every_word(texts):
+    turns = utterances_in({"messages": texts}, Counter()).turns
+    assert all(turn["content"] for turn in turns)
+    assert all(one["role"] != other["role"] for one, other in zip(turns, turns[1:], strict=False))
+    assert " ".join(turn["content"] for turn in turns).split() == " ".join(texts).replace("\u200b", "").split()
+
+
+def test_every_option_of_the_reader_is_a_flag(tmp_path):
+    texts = [
+        item.name for item in fields(ReadOptions) if item.init and item.default is None and "_order" not in item.name
+    ]
+    flags = [word for name in texts for word in (f"--{name}", f"a {name}")]
+    data = parse_settings([*flags, "--keep_spacing", "--train_split", "dev", "--output_dir", str(tmp_path)])[1]
+    assert {"dataset_config_name", "dataset_revision"} < {*texts}
+    assert data.read_options() == ReadOptions(split="dev", keep_spacing=True, **{name: f"a {name}" for name in texts})
+
+
+def test_a_run_does_not_resume_on_other_dialogues_under_the_same_name(
+    command, gpt2_folder, write, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dialoflow.training.run.data_digest", lambda settings: 0)  # As for a Hub data set.
+    words = ["train", "--model_name_or_path", gpt2_folder, "--max_steps", 1, "--output_dir", tmp_path / "out"]
+    command(*words, "--train_file", write("a.jsonl", ROWS), "--tie_vocabulary_heads")
+    assert json.loads((tmp_path / "out/config.json").read_text())["tie_vocabulary_heads"]
+    (tmp_path / "out/all_results.json").unlink()
+    changed = ["--train_file", write("a.jsonl", ROWS[1:]), "--tie_vocabulary_heads"]
+    assert "another set of dialogues" in command(*words, *changed, code=2).err
+
+
+@pytest.mark.parametrize("tokenised", [False, True])
+def test_a_fresh_head_starts_at_the_words_frequencies(gpt2_folder, tokenizer, tmp_path, tokenised):
+    model, rows = DialoFlowForConversation.from_gpt2(gpt2_folder), as_rows([["aaa", "a"]])
+    data = [{"input_ids": tokenizer.apply_chat_template(rows[0]["messages"])["input_ids"]}] if tokenised else rows
+    make_trainer(model, tokenizer, tmp_path, data, max_steps=1, learning_rate=0.0).train()
+    expected = torch.tensor(sum(tokenizer.encode_texts(["aaa", "a"]), [])).bincount(minlength=len(tokenizer)) + 0.1
+    assert_close(model.bow_head.bias.softmax(0), expected / expected.sum())
+    assert not model.config.fresh_heads
+
+
+def test_an_adapters_trained_head_is_not_started_again(gpt2_folder, tokenizer, tmp_path):
+    from peft import PeftModel, get_peft_model
+
+    DialoFlowForConversation.from_gpt2(gpt2_folder).save_pretrained(tmp_path / "base")
+    base, other = (DialoFlowForConversation.from_pretrained(tmp_path / "base") for _ in range(2))
+    first = make_trainer(get_peft_model(base, lora_config(base)), tokenizer, tmp_path, max_steps=2, learning_rate=0.1)
+    first.train()
+    first.save_model()
+    assert first.model.bow_head.bias.max() < -1
+    again = PeftModel.from_pretrained(other, tmp_path, is_trainable=True)
+    make_trainer(again, tokenizer, tmp_path, ROWS[:2], max_steps=1, learning_rate=0.0).train()
+    assert_close(again.bow_head.bias, first.model.bow_head.bias)
