@@ -1,30 +1,81 @@
-"""Reading and tokenising a stream of JSON Lines, at two sizes."""
+"""Time the reader on made-up logs of each kind, at one size and at ten times that size.
+
+python benchmarks/reading.py [CONVERSATIONS]
+"""
 
 import json
-from argparse import Namespace
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks.measure import Table, apart, dailydialog, now
-from dialoflow import DialoFlowTokenizer, load_dialogues
-from dialoflow.runtime.chunks import chunks
+from dialoflow.data.loading import read_dialogues
+from dialoflow.data.options import ReadOptions
+from dialoflow.data.turns import ROLES, Turn
+from dialoflow.runtime.tables import text_table
 
-
-def _read(args: Namespace, path: Path) -> tuple[int, float]:
-    tokenizer, rows = DialoFlowTokenizer.from_gpt2(args.model), load_dialogues(path, streaming=True)
-    start, tokens = now(), 0
-    for batch in chunks(rows, 32):
-        dialogues = tokenizer.encode_dialogues(row["messages"] for row in batch)
-        tokens += sum(len(text) for dialogue in dialogues for text in dialogue)
-    return tokens, now() - start
+TURNS = 10
 
 
-def run(args: Namespace) -> Table:
-    text = "".join(json.dumps({"messages": messages}) + "\n" for messages in dailydialog(args))
-    table: Table = [["reading", "text tokens/s", "peak GB"]]
-    with TemporaryDirectory() as folder:
-        for copies in (1, 10):
-            (path := Path(folder, "dialogues.jsonl")).write_text(text * copies)
-            (tokens, time), memory = apart(_read, args, path)
-            table.append([f"{tokens:,} tokens", f"{tokens / time:,.0f}", f"{memory:.2f}"])
-    return table
+def _messages(number: int) -> list[Turn]:
+    text = "is about as long as the turns of most chats are."
+    return [{"role": ROLES[turn % 2], "content": f"Turn {turn} of {number} {text}"} for turn in range(TURNS)]
+
+
+def _time(number: int, turn: int) -> datetime:
+    return datetime(2024, 3, 14) + timedelta(minutes=number, seconds=turn)
+
+
+def _dialogues(count: int) -> Iterator[str]:
+    return (json.dumps({"id": number, "messages": _messages(number)}) for number in range(count))
+
+
+def _transcripts(count: int) -> Iterator[str]:
+    for number in range(count):
+        yield from (f"{message['role']}: {message['content']}" for message in _messages(number))
+        yield ""
+
+
+def _table(time_format: str) -> Callable[[int], Iterator[str]]:
+    def lines(count: int) -> Iterator[str]:
+        yield "conversation_id,timestamp,speaker,text"
+        for number in range(count):
+            for turn, message in reversed(list(enumerate(_messages(number)))):
+                yield f"{number},{_time(number, turn):{time_format}},{message['role']},{message['content']}"
+
+    return lines
+
+
+def _traces(count: int) -> Iterator[str]:
+    for number in range(count):
+        messages = _messages(number)
+        for turn in range(1, TURNS, 2):
+            names = {"id": f"{number}/{turn}", "sessionId": number, "timestamp": _time(number, turn).isoformat()}
+            yield json.dumps({**names, "input": messages[:turn], "output": messages[turn]})
+
+
+LOGS = {
+    "dialogues.jsonl": _dialogues,
+    "transcripts.txt": _transcripts,
+    "iso_times.csv": _table("%Y-%m-%d %H:%M:%S"),
+    "us_times.csv": _table("%m/%d/%Y %I:%M:%S %p"),
+    "langfuse.jsonl": _traces,
+}
+
+
+def seconds_to_read(path: Path, count: int) -> float:
+    path.write_text("\n".join(LOGS[path.name](count)), "utf-8")
+    start = time.process_time()
+    read = sum(len(row["messages"]) == TURNS for row in read_dialogues(path, ReadOptions()))
+    if read != count:
+        raise SystemExit(f"{path.name}: {read} of {count} conversations were read whole")
+    return time.process_time() - start
+
+
+if __name__ == "__main__":
+    size = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [[name, *(f"{seconds_to_read(Path(folder, name), n):.2f} s" for n in (size, size * 10))] for name in LOGS]
+    print(text_table([["log", f"{size:,} conversations", f"{size * 10:,}"], *rows]))
