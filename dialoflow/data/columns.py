@@ -35,7 +35,7 @@ _REPLY += ("actualoutput", "response", "answer", "reply", "output", "completion"
 _BARE_USER = ("user", "human", "customer", "q")
 _BARE_REPLY = ("bot", "assistant", "chatbot", "ai", "gpt", "agent")
 _TURN = ("turn", *_compounds("turn utterance message", "idx index number num no order"), "turnid", "position")
-_TURN += ("seq", "sequence", "sequencenumber")
+_TURN += ("step", "seq", "sequence", "sequencenumber")
 _MESSAGE_ID = ("messageid", "msgid", "nodeid", "uuid", "id")
 _PARENT = ("parentmessageid", "parentmessageuuid", "parentid", "parentuuid", "parent")
 _TIME = ("timestamp", "sentat", "starttime", "startedat", "createdat", "createtime", "datetime", "time", "date")
@@ -70,7 +70,9 @@ def name_columns(names: Iterable[str], options: ReadOptions) -> Columns:
 def _name_columns(names: tuple[str, ...], *chosen: str | None) -> Columns:
     messages, identifier, speaker, text, user, reply = chosen
     reply_column = find_column(names, reply, _REPLY)
-    user_column = find_column(names, user, _USER + (("message", "text", "utterance") if reply_column else ()))
+    user_column = find_column(
+        names, user, _USER + (("message", "text", "utterance", "content") if reply_column else ())
+    )
     user_column = user_column or find_column(names, user, _BARE_USER)
     reply_column = reply_column or find_column(names, reply, ("a",) if user_column in ("q", "Q") else _BARE_REPLY)
     times = [column for name in _TIME if (column := find_column(names, name, ()))]

@@ -60,8 +60,3 @@ def system_of(row: Mapping[str, Any], column: str) -> str:
     if name is None and column != "system":
         raise ValueError(f"Dialogue {row.get('id')} of {file_of(row)} has no {column!r} to name its system.")
     return str((file_of(row) or "all") if name in (None, "") else name)
-
-
-def length_baselines(row: Mapping[str, Any]) -> dict[str, float]:
-    replies = [len(message["content"].split()) for message in row["messages"] if message["role"] == "assistant"]
-    return {"turn_count": len(row["messages"]), "reply_length": fmean(replies) if replies else 0.0}

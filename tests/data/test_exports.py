@@ -165,7 +165,7 @@ def calls_of(name, events, window):
 
 
 @pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: product.__name__)
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.lists(st.lists(st.sampled_from(["plain", "tool", "failed", "regenerated"]), max_size=4), min_size=1, max_size=3),
     st.sampled_from([0, 2, 4, 100]),

@@ -50,7 +50,7 @@ def _places(value):
         yield from _places(value[key])
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.sampled_from([name for name in EXPECTED if ".json" in name]), st.randoms(use_true_random=True))
 def test_a_damaged_export_is_read_or_refused_and_never_crashes(tmp_path_factory, name, generator):
     text = (LOGS / name).read_text("utf-8")

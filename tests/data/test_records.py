@@ -34,6 +34,9 @@ RECORDS = [
     ({"chat_history": chat("a|>b"), "question": "c", "answer": "d"}, ["a|>b|c|>d"]),
     ({"instruction": "a", "input": "b", "output": "c"}, ["a b|>c"]),
     ({"turns": [{"input": "a", "actual_output": "", "expected_output": "x"}, {"input": "b"}]}, ["a|>|b"]),
+    ({"turns": [{"input": "a", "actual_output": "", "tools_called": [{"name": "f"}]}]}, ["a"]),
+    ({"messages": [*chat("a"), {"role": "assistant", "content": "x", "channel": "analysis"}, *chat(">b")]}, ["a|>b"]),
+    ({"messages": chat("a"), "type": "message", "role": "assistant", "content": [{"text": "b"}]}, ["a|>b"]),
     ({"turns": [{"user": "a", "system": "b"}]}, ["a|>b"]),
     ({"messages": [["human", "a"], ["ai", "b"]]}, ["a|>b"]),
     ({"messages": [{"by": "bot", "text": "a"}, {"by": "user", "text": "b"}]}, [">a|b"]),
@@ -180,3 +183,12 @@ def test_a_hub_data_set_has_a_subset_and_a_revision_and_no_stale_copy(monkeypatc
 def test_a_commands_output_in_a_folder_is_not_read_back(write, tmp_path):
     write("logs/a.jsonl", [["a", "b"]]), write("logs/scores.jsonl", [{"digest": "0" * 12, "id": "a:0"}])
     assert said(tmp_path / "logs") == ["a|>b"]
+
+
+def test_a_document_that_is_one_list_of_messages(write):
+    saved = [{"type": kind, "data": {"content": text, "id": None}} for kind, text in (("human", "a"), ("ai", "b"))]
+    assert said(write("a.json", json.dumps(saved))) == ["a|>b"]
+    page = write("a.json", json.dumps({"object": "list", "data": chat(">b|a"), "has_more": False}))
+    with pytest.raises(DialogueError, match="--row-order"):
+        said(page)
+    assert said(page, row_order="newest-first") == ["a|>b"]

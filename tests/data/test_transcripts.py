@@ -48,6 +48,8 @@ def test_times_beside_the_speaker(write, line, order):
         ("User: a\nBot: b\n09:00 Breakfast: eggs", ["a|>b\n09:00 Breakfast: eggs"]),
         ("User: a\nBot: b\nrole,text\nx,y", ["a|>b\nrole,text\nx,y"]),
         ("User: a __eou__ b\nBot: c\nUser: d", ["a __eou__ b|>c|d"]),
+        ("User: a\nPip: b\nStep: 1\nStep: 2", ["a|>b\nStep: 1\nStep: 2"]),
+        ("[09:00] User: a\n[09:01] Ann joined the chat\n[09:01]\xa0Bot: b\n09:30 Tea", ["a|>b\n09:30 Tea"]),
         ("Ann: a\nBot: b\n\nCarl: c\nBot: d", ["a|>b", "c|>d"]),
         ("User: a\nPip: b\nSystem: Chat ended.\n\nUser: c\nPip: d", ["a|>b", "c|>d"]),
     ],
@@ -63,3 +65,10 @@ def test_two_that_answer_every_turn_need_the_bots_name(write):
         said(path)
     assert said(path, bot_role="Pip") == ["a|>b|c|>d"]
     assert said(path, bot_role="System") == ["a|>typing\nPip: b|c|>typing\nPip: d"]
+
+
+def test_someone_with_a_name_who_takes_over_is_not_part_of_the_users_text(write):
+    (row,) = rows_of(write("a.txt", "User: a\nBot: b\nUser: c\nSara: d\nUser: e\nSara: f"))
+    assert row["roles_assumed"] == "User, Bot, Sara"
+    with pytest.raises(DialogueError, match="both 'system' and 'sara'"):
+        said(write("a.txt", "[9:00] User: a\n[9:01] System: b\n[9:02] User: c\n[9:03] System: d\n[9:04] Sara: e"))

@@ -75,7 +75,9 @@ def document_records(name: str, lines: Iterable[str], is_record: Callable[[Any],
             lists = [value for value in document.values() if isinstance(value, list)]
             lists = [value for value in lists if value and isinstance(value[0], dict | list)] or lists
             is_wrapper = len(lists) == 1 and (len(document) > 1 or not is_record(lists[0]))  # {"data": [...]}
-            if is_wrapper and sum(map(is_record, document.values())) <= is_record(lists[0]):
+            if is_wrapper and document.get("object") == "list" and is_record(lists[0]):
+                document = {"object": "list", "messages": lists[0]}
+            elif is_wrapper and sum(map(is_record, document.values())) <= is_record(lists[0]):
                 document = lists[0]
             elif any(isinstance(value, dict | list | str) and is_record(value) for value in document.values()):
                 for key, value in document.items():

@@ -1,5 +1,6 @@
 """A record of a request and its reply, as a call. The formats of the APIs and of the tracing tools build on this."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from dialoflow.data.options import ReadOptions, Record, find_column
 
 _REQUESTS = ("request", "requestbody", "params", "body")
 _REPLIES = ("response", "responsebody", "output", "completion", "reply", "actualoutput", "choices", "result")
+_OPENS_MESSAGES = re.compile(r'\[?\{\s*"(role|messages|parts|content|type)"')
 _SETTINGS = ("tools", "functions", "usage", "instructions", "object")
 
 
@@ -52,8 +54,12 @@ def session_in(options: ReadOptions, *places: object) -> str | None:
 
 def both_sides(call: Call, sent: Any, received: Any, options: ReadOptions) -> Call:
     """Fill in a traced call, whose input and output may be anything."""
-    request = request_messages(decoded(sent, '[{"'), options) if sent not in (None, "", {}, []) else []
-    reply = reply_messages(decoded(received, '[{"') if received != "null" else None, options) if request else []
+    sent, received = decoded(sent, '[{"'), decoded(received, '[{"')
+    if any(isinstance(side, str) and _OPENS_MESSAGES.match(side) for side in (sent, received)):
+        call.problem = "its messages are no valid JSON; if they are cut off, raise the exporter's limit on their length"
+        return call
+    request = request_messages(sent, options) if sent not in (None, "", {}, []) else []
+    reply = reply_messages(received if received != "null" else None, options) if request else []
     if reply is None and call.has_failed:
         reply = [EMPTY_REPLY]
     if request is None:
@@ -93,6 +99,8 @@ def api_calls(record: Record, options: ReadOptions) -> Iterator[Call]:
         raise ValueError(f"no message is known in its {sent!r}: {asked!r:.60}")
     if key:
         reply = answer(messages, {"choices": record[key]} if key == "choices" else record[key], options)
+    elif record.get("role") == "assistant" and "content" in record:  # The response's fields beside the request's.
+        key, reply = "content", answer(messages, {"role": "assistant", "content": record["content"]}, options)
     else:
         reply = answer(messages, None, options) if has_failed(record) else []
     columns = name_columns(record, options)

@@ -15,25 +15,22 @@ _BOT_FLAG = re.compile(
     r"(is)?(from|by|sentby|createdby)?(bot|assistant|ai|chatbot)(message|reply|response)?|(is)?(outbound|outgoing)"
 )
 _USER_FLAG = re.compile(r"(is)?(from|by|sentby|createdby)?(user|human|customer)(message)?|(is)?(inbound|incoming)")
-_TRUTHS = {
-    "true": True,
-    "1": True,
-    "yes": True,
-    "t": True,
-    "y": True,
-    "false": False,
-    "0": False,
-    "no": False,
-    "f": False,
-    "n": False,
-}
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _DIRECTIONS = {"inbound": "user", "incoming": "user", "outbound": "bot", "outgoing": "bot"}
 _NO_SPEAKER = re.compile(
     r"act|emotion|sentiment|intent|topic|lang(uage)?|rating|score|turn|index|idx|id|.*(time|date).*"
+    r"|to|recipient.*|receiver.*|target|addressee"
 )
-_ADDRESSEE = re.compile(r"to|recipient.*|receiver.*|target|addressee")
 _LANGCHAIN_CLASS = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
-_CALL_KEYS = ("tool_calls", "function_call", "invalid_tool_calls", "toolCalls", "tool_call", "tool_name")
+_CALL_KEYS = (
+    "tool_calls",
+    "function_call",
+    "invalid_tool_calls",
+    "toolCalls",
+    "tool_call",
+    "tool_name",
+    "tools_called",
+)
 _MEDIA_KEYS = ("attachments", "attachment", "image", "images", "audio", "files")
 
 
@@ -79,7 +76,11 @@ def find_speaker_key(messages: Sequence[Record], options: ReadOptions) -> str | 
     columns = name_columns(names, options)
     if options.speaker_column or plain_name(columns.speaker) == "role":
         return columns.speaker
-    others = [name for name in names if name not in (columns.text, columns.speaker)]
+    others = [
+        name
+        for name in names
+        if name not in (columns.text, columns.speaker) and not _NO_SPEAKER.fullmatch(plain_name(name))
+    ]
     for key in filter(None, (columns.speaker, *others)):
         speakers = {speaker_in(message, key) for message in messages[:100]} - {""}
         sides = {side_of(speaker, options.bot_role) for speaker in speakers}
@@ -87,13 +88,13 @@ def find_speaker_key(messages: Sequence[Record], options: ReadOptions) -> str | 
         is_usual = key == columns.speaker and (not options.bot_role or "assistant" in sides)
         is_telling = sides - {None} and (is_usual or are_roles or len(speakers) == 2 or len(sides) == 3)
         # A `model` column that always says `gpt` names no speaker.
-        if (
-            is_telling
-            and (len(speakers) > 1 or not columns.speaker or is_usual)
-            and not _ADDRESSEE.fullmatch(plain_name(key))
-        ):
+        if is_telling and (len(speakers) > 1 or not columns.speaker or is_usual):
             return key
     return columns.speaker
+
+
+def calls_a_tool(fields: Record) -> bool:
+    return any(fields[name] not in (None, "", "[]", "null", [], {}) for name in _CALL_KEYS if name in fields)
 
 
 def read_message(message: Record, speaker_key: str | None, options: ReadOptions) -> Message | None:
@@ -102,6 +103,9 @@ def read_message(message: Record, speaker_key: str | None, options: ReadOptions)
     role = "role" if message.get("role") and not options.speaker_column else speaker_key
     speaker = speaker_in(message, role) if role else ""
     kind = message.get("type")
+    if message.get("channel") == "analysis":
+        options.left_out["reasoning parts"] += 1
+        return None
     if isinstance(kind, str) and kind != "message" and not message.get("role") and (kind == speaker or not speaker):
         if re.search(r"reasoning|compaction", kind):
             options.left_out["reasoning parts"] += 1
@@ -113,7 +117,7 @@ def read_message(message: Record, speaker_key: str | None, options: ReadOptions)
             return None
     hidden = message.get("additional_kwargs")
     fields = {**hidden, **{k: v for k, v in message.items() if v}} if isinstance(hidden, Mapping) else message
-    is_call = any(fields.get(name) not in (None, "", "[]", "null", [], {}) for name in _CALL_KEYS)
+    is_call = calls_a_tool(fields)
     if key is None and not is_call and not ("role" in message and message.keys() <= {"role", "refusal", "audio"}):
         raise ValueError(f"has no text: {dict(message)!r:.60}; name its key with --text-column")
     text, extra = content_of(message.get(key or ""), options)
@@ -183,6 +187,8 @@ def read_items(items: Sequence[Any], options: ReadOptions) -> list[list[Message]
                 raise ValueError(f"has no text: {item!r:.60}")
             elif keys := exchange_keys(item, options):
                 exchange = _exchange(item.get(keys[0] or ""), item.get(keys[1] or ""), options)
+                if calls_a_tool(item):
+                    exchange[-1] = exchange[-1]._replace(extra="tool")
                 read.append(exchange if keys[1] else exchange[:-1])
             else:
                 message = read_message(item, speaker_key, options)
@@ -223,11 +229,14 @@ def _refuse_unknown_speakers(messages: Sequence[Record], options: ReadOptions) -
     """Messages without speakers alternate, unless some key may name them."""
     if messages and options.speaker_column:
         raise ValueError(f"no message has the key {options.speaker_column!r} (--speaker-column)")
+    text = name_columns(messages[0] if messages else (), options).text
     for key in messages[0] if messages else ():
         values = [message.get(key) for message in messages]
-        if key == name_columns(messages[0], options).text or _NO_SPEAKER.fullmatch(plain_name(key)):
+        if key == text or _NO_SPEAKER.fullmatch(plain_name(key)):
             continue
-        if all(isinstance(value, str | int) for value in values) and len(set(values)) == 2:
+        if all(isinstance(value, str | int) for value in values) and 2 <= len(set(values)) <= max(
+            2, min(4, len(values) - 1)
+        ):
             raise ValueError(
                 f"the key {key!r} may name the speakers; if so, pass --speaker-column {key} and --bot-role, "
                 f"and if they take turns from the user on, --speaker-column {ALTERNATING}"

@@ -3,79 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, time
 from functools import cached_property
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
-from dialoflow.data.columns import NO_MESSAGE_TIME, cell_text, name_columns
+from dialoflow.data.columns import cell_text, name_columns
 from dialoflow.data.conversations.roles import side_of
-from dialoflow.data.conversations.times import Calendar, Moment, as_number, looks_like_a_time, seconds_of
-from dialoflow.data.options import ReadOptions, Record, find_column, plain_name
+from dialoflow.data.conversations.scales import Scale, columns_of_times, keys_of
+from dialoflow.data.conversations.times import Calendar, as_number, looks_like_a_time
+from dialoflow.data.options import ReadOptions, Record, find_column
 
 _FLAGS = "pass --row-order oldest-first or newest-first, or name another column with --order-column"
-_DAY = 86_400
 _CLEAR_MAJORITY = 4
+_SERIALS = ("index", "idx", "order", "line", "number", "no", "nr")
 
 
 class Entry(NamedTuple):
     row: Record
     speaker: str = ""
-
-
-class Scale(NamedTuple):
-    """A column's values in one conversation, as numbers that grow with time."""
-
-    column: str
-    keys: list[float | None]
-    moments: Sequence[Moment] = ()  # None for turn numbers.
-
-    @property
-    def known(self) -> list[float]:
-        return [key for key in self.keys if key is not None]
-
-    @property
-    def may_be_durations(self) -> bool:
-        are_small = [
-            isinstance(at, float) or (isinstance(at, time) and at.hour == 0) for at in self.moments if at is not None
-        ]
-        return (
-            plain_name(self.column) in ("time", "messagetime")
-            and any(are_small)
-            and (all(are_small) or float in map(type, self.moments))
-        )
-
-    def steps(self) -> Counter[str]:
-        """How often it goes `up` and `down` from row to row, and how often clocks may have been put `back`."""
-        moments = [moment for moment in self.moments if moment is not None] or [None] * len(self.known)
-        return Counter(
-            "back" if _may_be_a_clock_change(*times) else "up" if one < other else "down"
-            for (one, other), times in zip(pairwise(self.known), pairwise(moments), strict=True)
-            if one != other
-        )
-
-
-def _may_be_a_clock_change(one: Moment, other: Moment) -> bool:
-    """When summer time ends, an hour of a Sunday night comes twice: 02:59 is followed by 02:00."""
-    if not isinstance(one, datetime) or not isinstance(other, datetime) or one.tzinfo or other.tzinfo:
-        return False
-    is_that_night = one.weekday() == 6 and one.month in (3, 4, 9, 10, 11) and 1 <= one.hour <= 3
-    return (
-        is_that_night and (one.date(), one.hour) == (other.date(), other.hour) and abs(one.minute - other.minute) > 30
-    )
-
-
-def _keys(moments: Sequence[Moment]) -> list[float | None]:
-    """Times of day run on past midnight."""
-    keys: list[float | None] = []
-    last = None
-    for moment in moments:
-        key = None if moment is None else seconds_of(moment)
-        if key is not None and last is not None and isinstance(moment, time):
-            key += _DAY * round((last - key) / _DAY) if abs(last - key) > _DAY * 0.75 else 0
-        keys.append(key)
-        last = last if key is None else key
-    return keys
 
 
 def _sorted(keys: Sequence[float | None], order: Iterable[int]) -> list[int]:
@@ -99,7 +44,7 @@ class Timeline:
         conversations: Callable[[], Iterable[Sequence[Entry]]] = tuple,
     ) -> None:
         self.options, self.calendar, self.conversations = options, calendar, conversations
-        self.dated = [name for name in (sample[0] if sample else ()) if _holds_times(name, sample, options)]
+        self.dated = columns_of_times(sample, options)
 
     def _time_values(self, rows: Sequence[Record]) -> Iterator[tuple[str, list[object]]]:
         timed = next((row for row in rows if name_columns(row, self.options).times), rows[0])
@@ -119,8 +64,8 @@ class Timeline:
             moments, *others = self.calendar.readings(values)
         except ValueError as error:
             raise ValueError(f"in {column!r}, {error}; {_FLAGS}") from None
-        keys, rows = _keys(moments), range(len(values))
-        if others and _sorted(keys, rows) != _sorted(_keys(others[0]), rows):
+        keys, rows = keys_of(moments), range(len(values))
+        if others and _sorted(keys, rows) != _sorted(keys_of(others[0]), rows):
             raise ValueError(
                 f"its order depends on whether {values[0]!r} has the day or the month first; pass --date-order"
             )
@@ -142,8 +87,10 @@ class Timeline:
             yield from (self._time_scale(*column) for column in self._time_values(rows))
 
     def _serials(self, rows: Sequence[Record]) -> Iterator[Scale]:
-        if column := name_columns(rows[0], self.options).message_id:
-            yield Scale(column, [as_number(row.get(column)) for row in rows])
+        """These may only count the file's rows, so they never overrule another column."""
+        for column in (name_columns(rows[0], self.options).message_id, find_column(rows[0], None, _SERIALS)):
+            if column:
+                yield Scale(column, [as_number(row.get(column)) for row in rows])
 
     def _main_scale(self, rows: Sequence[Record]) -> Scale | None:
         """The first column that varies, or else the last that is filled. One that may hold durations comes last."""
@@ -172,8 +119,8 @@ class Timeline:
                     if steps["down"]
                     else "tied"
                 ] += 1
-                ends = side_of(entries[0].speaker, self.options.bot_role), side_of(entries[-1].speaker)
-                votes["reads forwards"] += ends != ("assistant", "user")
+                first, last = (side_of(entries[end].speaker, self.options.bot_role) for end in (0, -1))
+                votes["reads forwards"] += first != "assistant" or last == "assistant"
                 kept = _naturalness(entries, _sorted(scale.keys, rows))
                 turned = _naturalness(entries, _sorted(scale.keys, reversed(rows)))
                 votes["changes gained by keeping ties"] += kept[0] - turned[0]
@@ -249,7 +196,7 @@ class Timeline:
         votes = self._survey
         if votes["up"] > votes["down"] * _CLEAR_MAJORITY or votes["down"] > votes["up"] * _CLEAR_MAJORITY:
             return votes["down"] > votes["up"]
-        if scale.steps()["back"]:
+        if scale.steps()["back"] and (side_of(entries[0].speaker) != "user" or scale.known[0] < scale.known[-1]):
             raise ValueError(f"its times in {scale.column!r} may span a change of the clocks; {_FLAGS}")
         is_mixed = votes["up"] or votes["down"] or votes["mixed"]
         if side_of(entries[0].speaker, self.options.bot_role) == "assistant" and (
@@ -281,7 +228,7 @@ class Timeline:
 
     def is_newest_first(self, rows: Sequence[Record]) -> bool:
         """For a list within a record, whose own order holds unless its times run backwards throughout."""
-        if self.options.row_order:
+        if self.options.row_order or not rows:
             return self.options.row_order == "newest-first"
         with suppress(ValueError):
             if (scale := self._main_scale(rows)) and not scale.may_be_durations and (steps := scale.steps())["down"]:
@@ -296,12 +243,3 @@ class Timeline:
             if values:
                 return next(filter(None, map(self.calendar.iso, values)), None)
         return None
-
-
-def _holds_times(name: str, sample: Sequence[Record], options: ReadOptions) -> bool:
-    columns = name_columns(sample[0], options)
-    values = [row[name] for row in sample if row.get(name)]
-    is_other = name in (columns.dialogue, columns.text, columns.user, columns.reply) or NO_MESSAGE_TIME.search(
-        plain_name(name)
-    )
-    return bool(values) and not is_other and all(map(looks_like_a_time, values))

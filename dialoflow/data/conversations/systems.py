@@ -1,5 +1,7 @@
 """One conversation id under two systems is two conversations."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from dialoflow.data.columns import cell_text, name_columns
@@ -14,10 +16,11 @@ _VERSIONS = (
 
 
 def system_in(row: Record, options: ReadOptions) -> str:
+    """The system's name, without what differs where it is typed by hand."""
     name = row.get(options.system_column)
     if name is None:
         name = row.get(find_column(row, options.system_column, ()) or "")
-    return "" if is_instruction(name) else cell_text(name)
+    return "" if is_instruction(name) else unicodedata.normalize("NFKC", cell_text(name)).casefold().rstrip(".")
 
 
 def versions_apart(
@@ -41,4 +44,6 @@ def versions_apart(
             start_again = any(len({texts[group[end]] for group in groups.values()}) == 1 for end in (0, -1))
         if start_again:
             return [(group, {} if system_in(rows[0], options) else {"system": name}) for name, group in groups.items()]
-    return [(list(range(len(rows))), {})]
+    column = find_column(rows[0], options.system_column, ()) or ""
+    spellings = Counter(cell_text(row.get(column)) for row in rows if system_in(row, options))
+    return [(list(range(len(rows))), {column: spellings.most_common()[0][0]} if len(spellings) > 1 else {})]

@@ -15,7 +15,7 @@ _DAY = rf"(?:\d{{1,4}}[-./]\d\d?[-./]\d{{1,4}}|{_SPELLED_DAY})"
 _ZONE = r"(?: ?(?:Z|UTC|GMT|[A-Z]{1,3}[SDE]T)\b)?(?: ?[-+]\d\d:?\d\d)?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:\s?[AaPp]\.?[Mm]\.?)?" + _ZONE
 _TIME = rf"(?:{_DAY}(?:T|,? (?:at |- )?|\t))?{_CLOCK}|\d{{4}}-\d\d-\d\d|\d{{10}}(?:\d{{3}}|\.\d{{1,9}})?"
-_NAME = r"\w[\w .-]{0,30}?"
+_NAME = r"\w[\w\u0300-\u036f .-]{0,30}?"
 _LABEL = re.compile(
     rf"""(?P<indent>[ \t]{{0,40}}+)
     (?:(?=[\[(\d]|[A-Z][a-z]{{2,8}}[.,]?\ \w{{1,9}}[.,]?\ \d)
@@ -26,6 +26,7 @@ _LABEL = re.compile(
       |[\[<](?P<bracketed>(?-x:{_NAME}))[\]>]:?(?:[ \t]|$))""",
     re.VERBOSE,
 )
+_NOTICE = re.compile(rf"\[(?:{_TIME})\] |{_DAY}(?:T|,? ){_CLOCK} ")  # Such as `[09:01] Ann joined`.
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)([^`]*)")
 _FIRM_NAMES = ("user", "human", "assistant", "bot")
 
@@ -46,7 +47,7 @@ class Line(NamedTuple):
 
 
 def _label(line: str) -> Label | None:
-    if (match := _LABEL.match(line)) is None:
+    if (match := _LABEL.match(line.replace("\xa0", " "))) is None:
         return None
     indent, time, speaker, late_time, aside, colon, bracketed = match.groups()
     if aside and plain_name(aside) in KNOWN_NAMES | STAFF_NAMES:  # Pip (bot):
@@ -89,7 +90,9 @@ class Cast:
     def __init__(self, lines: Sequence[Line], bot_role: str | None) -> None:
         labels = [line.label for line in lines if line.label]
         known = KNOWN_NAMES | STAFF_NAMES | {plain_name(bot_role)}
-        leading = [label for label in labels if label.name in known] or labels
+        leading = [label for label in labels if label.name in known] or [
+            label for label in labels if label.style == ":"
+        ]
         self.style = leading[0].style if leading else ":"
         self.is_timed = sum(label.time is not None for label in leading) * 2 > len(leading)
         labels = [label for label in labels if label.style == self.style and (label.time or not self.is_timed)]
@@ -98,6 +101,9 @@ class Cast:
         self.margin = margin if len({label.name for label in labels if label.indent <= margin}) > 1 else None
         names = [label.name for label in labels if self.fits(label)]
         self.names = _speakers(names, known, plain_name(bot_role))
+        has_bot = bot_role or not BOT_NAMES.isdisjoint(names)
+        if self.is_timed and "system" in names and not has_bot and self.names <= known:
+            _refuse_two_bots(next((name for name in names if name not in known), None))
         self.has_user = not USER_NAMES.isdisjoint(names)
         self.named_bot = next(iter(self.names - known), None) if self.has_user else None
 
@@ -133,7 +139,14 @@ def _speakers(names: list[str], known: frozenset[str], bot: str) -> frozenset[st
     elif sides == 1 and "system" in counts and not USER_NAMES.isdisjoint(counts):
         answering = _named_bot(names, strangers)
         return frozenset(speakers | {answering} if answering else speakers)
-    return frozenset(speakers.union(strangers[: max(2 - sides, 0)]))
+    # A speaker's label alternates with the other side's, where `Step:` or `Note:` stands within a message.
+    answering_user = Counter(name for before, name in pairwise(names) if before in USER_NAMES)
+    asking_bot = Counter(name for name, after in pairwise(names) if after in BOT_NAMES or after == bot)
+    if sides < 2:
+        strangers.sort(key=lambda name: -answering_user[name] - asking_bot[name])
+        return frozenset(speakers.union(strangers[: 2 - sides]))
+    # Someone who takes over from the bot answers the user again and again, and the bot does not.
+    return frozenset(speakers.union(name for name in strangers if answering_user[name] > 1 and not asking_bot[name]))
 
 
 def _named_bot(names: list[str], strangers: list[str]) -> str | None:
@@ -150,14 +163,23 @@ def _named_bot(names: list[str], strangers: list[str]) -> str | None:
     if answered[rival] > answered["system"] or (answered[rival] == answered["system"] and at_once > 1):
         return rival
     if answered[rival] == answered["system"] and (at_once or answered[rival] > 1):
-        raise ValueError(f"both 'system' and {rival!r} answer the user; name the bot with --bot-role")
+        _refuse_two_bots(rival)
     return None
 
 
-def parse_transcript(texts: Iterable[str], bot_role: str | None) -> list[tuple[Label, str]]:
+def _refuse_two_bots(rival: str | None) -> None:
+    if rival:
+        raise ValueError(f"both 'system' and {rival!r} answer the user; name the bot with --bot-role")
+
+
+def parse_transcript(texts: Iterable[str], bot_role: str | None, left_out: Counter[str]) -> list[tuple[Label, str]]:
     """The label and the text of each message."""
     lines = list(labelled(texts))
     cast = Cast(lines, bot_role)
+    if cast.is_timed:
+        spoken = [line for line in lines if line.is_code or cast.opens(line.label) or not _NOTICE.match(line.text)]
+        left_out["lines with a time and no speaker"] += len(lines) - len(spoken)
+        lines = spoken
     openings = {index: line.label for index, line in enumerate(lines) if line.label and cast.opens(line.label)}
     # A `user: admin` just above the next `User:` is the end of the reply.
     for (index, label), (_, following) in pairwise(list(openings.items())):
@@ -166,7 +188,10 @@ def parse_transcript(texts: Iterable[str], bot_role: str | None) -> list[tuple[L
             del openings[index]
     starts = [*openings, len(lines)]
     if stray := next((line.text for line in lines[: starts[0]] if line.text.strip()), None):
-        raise ValueError(f"the text {stray[:40]!r} has no speaker, such as 'User:', and no __eou__")
+        raise ValueError(
+            f"the text {stray[:40]!r} has no speaker, such as 'User:', and no __eou__; "
+            "if it is one message, name its speaker's column with --speaker-column"
+        )
     return [
         (label, "\n".join([lines[start].text[label.end :], *(line.text for line in lines[start + 1 : end])]))
         for label, (start, end) in zip(openings.values(), pairwise(starts), strict=True)

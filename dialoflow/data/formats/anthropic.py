@@ -6,7 +6,11 @@ from dialoflow.data.conversations.log import Format, Log
 
 
 def _applies(log: Log) -> bool:
-    responses = (response for record in log.head if (response := response_of(record, log.options)) is not record)
+    responses = (
+        response
+        for record in log.head
+        if (response := response_of(record, log.options)) is not record or "messages" in record
+    )
     return any(
         response.get("type") == "message" and isinstance(response.get("content"), list) for response in responses
     )

@@ -98,20 +98,20 @@ def _from_text(text: str, reply: Any, timeline: Timeline) -> Conversation:
     if isinstance(reply, str) and has_speakers(reply.split("\n")[:1], ":"):
         lines += reply.split("\n")
     named_bot = text.named_bot if isinstance(text, Transcript) and "system" in text.lower() else None
-    parsed = parse_transcript(lines, options.bot_role or named_bot)
+    parsed = parse_transcript(lines, options.bot_role or named_bot, options.left_out)
     conversation = Conversation([Message(label.speaker, said) for label, said in parsed], lines=lines)
-    if times := [{"timestamp": label.time} for label, _ in parsed if label.time]:
-        if timeline.is_newest_first(times):
-            conversation.messages.reverse()
-            times.reverse()
-        conversation.started_at = timeline.started_at(times)
+    times = [{"timestamp": label.time} for label, _ in parsed if label.time]
+    if timeline.is_newest_first(times):
+        conversation.messages.reverse()
+        times.reverse()
+    conversation.started_at = timeline.started_at(times)
     return conversation
 
 
 def _from_list(items: list[Any], current: str, timeline: Timeline) -> list[Conversation]:
     options = timeline.options
     if (plain := plain_messages(items, options)) is not None:
-        return [Conversation(plain)]
+        return [Conversation(plain[::-1] if timeline.is_newest_first(()) else plain)]
     said = read_items(items, options)
     rows = [unwrapped(item) if isinstance(item, Mapping) else {} for item in items]
     order = list(range(len(rows)))
@@ -179,6 +179,8 @@ def _conversations(record: Any, timeline: Timeline) -> list[Conversation]:
             key = None  # The reply had a label, and is a line of the transcript.
     elif isinstance(dialogue, list):
         found = _from_list(dialogue, current, timeline)
+        if record.get("object") == "list" and not (options.row_order or found[0].started_at):
+            raise ValueError("it is a page of an API, which may list either way, and has no times; pass --row-order")
     else:
         raise ValueError(f"{column!r} is {dialogue!r:.40}, not a list of messages or a transcript")
     identifier = columns.id if columns.id != column else find_column(record, None, ("id",))
@@ -231,6 +233,7 @@ def is_dialogue(value: Any, options: ReadOptions) -> bool:
     if columns.speaker or "type" in first:
         holds_more = isinstance(first.get(columns.dialogue or ""), list) and columns.dialogue != columns.text
         ids = [cell_text(item.get(columns.id or "")) for item in value[:100] if isinstance(item, Mapping)]
+        ids = list(filter(None, ids))
         return (
             bool(columns.text)
             and not holds_more

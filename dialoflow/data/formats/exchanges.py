@@ -7,16 +7,19 @@ from dialoflow.data.conversations.api_calls import answer
 from dialoflow.data.conversations.calls import read_calls
 from dialoflow.data.conversations.conversation import Conversations
 from dialoflow.data.conversations.log import Format, Log
-from dialoflow.data.conversations.messages import Message
+from dialoflow.data.conversations.messages import Message, calls_a_tool
 from dialoflow.data.conversations.payloads import request_messages
 from dialoflow.data.conversations.threads import Call
-from dialoflow.data.options import DialogueError, ReadOptions, Record, find_column, plain_name
+from dialoflow.data.options import DialogueError, ReadOptions, Record, plain_name
 
 
 def _calls(row: Record, options: ReadOptions) -> Iterator[Call]:
     columns = name_columns(row, options)
     if columns.user is None:
         raise ValueError(f"no question among its columns ({', '.join(row)}); name it with --user-column")
+    if not cell_text(row[columns.user]) and not cell_text(row.get(columns.reply or "")):
+        options.left_out["rows without any text"] += 1
+        return
     session = cell_text(row.get(columns.id or ""))
     if options.id_column and not session:
         raise ValueError(f"no {options.id_column!r} in it")
@@ -26,7 +29,7 @@ def _calls(row: Record, options: ReadOptions) -> Iterator[Call]:
     if plain_name(columns.user) == "input" and isinstance(row.get("instruction"), str):  # Alpaca
         request.insert(0, Message("user", row["instruction"]))
     reply = answer(request, row.get(columns.reply or ""), options)
-    if cell_text(row.get(find_column(row, None, ("toolcalls", "toolscalled")) or "")) not in ("", "[]", "null"):
+    if calls_a_tool(row):
         options.left_out["tool calls and results"] += 1
         reply = [message._replace(extra="tool") for message in reply]
     others = {name: value for name, value in row.items() if name not in (columns.user, columns.reply, columns.id)}

@@ -8,6 +8,7 @@ from dialoflow.data.conversations.conversation import Conversation, Conversation
 from dialoflow.data.conversations.log import Format, Log, grouped, one_by_one
 from dialoflow.data.conversations.messages import find_speaker_key, read_message, speaker_in, unwrapped
 from dialoflow.data.conversations.ordering import Entry, Timeline
+from dialoflow.data.conversations.roles import side_of
 from dialoflow.data.conversations.systems import system_in, versions_apart
 from dialoflow.data.conversations.trees import row_branches
 from dialoflow.data.options import DialogueError, Record, Records
@@ -19,13 +20,13 @@ def _applies(log: Log) -> bool:
         return False
     columns = name_columns(head[0], options)
     holds_dialogue = isinstance(head[0].get(columns.dialogue or ""), list) and columns.dialogue != columns.text
-    is_exchange = columns.user == columns.text and columns.reply and not columns.speaker
-    if not columns.text or holds_dialogue or is_exchange:
+    if not columns.text or holds_dialogue:
         return False
-    return bool(
-        columns.speaker
-        or len({speaker_in(row, key) for key in [find_speaker_key(head, options)] if key for row in head}) > 1
-    )
+    key = find_speaker_key(head, options)
+    speakers = {speaker_in(row, key) for row in head if key}
+    has_bot = any(side_of(speaker, options.bot_role) == "assistant" for speaker in speakers)
+    is_exchange = columns.user == columns.text and not has_bot and any(row.get(columns.reply or "") for row in head)
+    return not is_exchange and bool(columns.speaker or len(speakers) > 1)
 
 
 class _Reader:

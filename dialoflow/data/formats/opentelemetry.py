@@ -96,8 +96,6 @@ def _call(span: Record, resource: Any, options: ReadOptions) -> Call:
     earlier = _earlier_conventions(attributes, events)
     sent = attributes.get("gen_ai.input.messages") or attributes.get("gen_ai.prompt") or earlier["prompt"]
     received = attributes.get("gen_ai.output.messages") or attributes.get("gen_ai.completion") or earlier["completion"]
-    if any(isinstance(text := decoded(side), str) and text.startswith('[{"') for side in (sent, received)):
-        raise ValueError("its messages are cut off; raise the exporter's limit on the length of attributes")
     if isinstance(received := decoded(received), list) and operation not in ("invoke_agent", "invoke_workflow"):
         received = {"choices": received}
     return both_sides(call, sent, received, options)

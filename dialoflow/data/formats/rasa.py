@@ -10,7 +10,7 @@ from dialoflow.data.conversations.conversation import Conversation, Conversation
 from dialoflow.data.conversations.log import Format, Log, expect, grouped, one_by_one
 from dialoflow.data.conversations.messages import EMPTY_REPLY, Message
 from dialoflow.data.conversations.ordering import Entry, Timeline
-from dialoflow.data.options import ReadOptions, Record
+from dialoflow.data.options import ReadOptions, Record, plain_name
 
 _COMMANDS = ("/session_start", "/restart", "EXTERNAL: ")
 
@@ -29,7 +29,7 @@ def _messages(events: Sequence[Record], options: ReadOptions) -> list[Message]:
     messages: list[Message] = []
     is_waiting = is_paused = False
     for event in events:
-        kind, text = event.get("event"), "" if event.get("text") is None else str(event["text"])
+        kind, text = plain_name(cell_text(event.get("event"))), "" if event.get("text") is None else str(event["text"])
         if kind in ("user", "bot", "agent") and not (kind == "user" and text.startswith(_COMMANDS)):
             data = event.get("data")
             shows_more = any(data.values()) if isinstance(data, Mapping) else bool(data)
