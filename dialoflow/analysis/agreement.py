@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
 from dialoflow.analysis.correlations import Correlations, correlations
 from dialoflow.analysis.intervals import MIN_FOR_INTERVAL
@@ -63,7 +63,7 @@ class RatedLog:
     def __iter__(self) -> Iterator[tuple[Dialogue, Rated]]:
         """Each rated dialogue, with its lengths as the first scores."""
         found = False
-        for row in read_dialogues(self.source, self.options):
+        for row in cast(Iterator[Dialogue], read_dialogues(self.source, self.options)):
             if (rating := rating_of(row, self.rating_column, self.options.left_out)) is None:
                 self.options.left_out["dialogues without a rating"] += 1
                 continue

@@ -247,7 +247,8 @@ def compare(
                 notes.append(f"{name} is commoner only as the findings that fell had hidden it.")
 
     verdict: Verdict = "worse"
-    if not ((is_clear and gain < 0) or _with_change(findings, "rose") or _with_change(coverage, "rose")):
+    has_risen = any(rate["change"] == "rose" for rate in (*findings.values(), *coverage.values()))
+    if not (has_risen or (is_clear and gain < 0)):
         _refuse_too_few(sides, scored, metric, paired)
         verdict = "better" if is_clear or (fallen and gain >= 0) else "no clear difference"
     comparison: Comparison = {

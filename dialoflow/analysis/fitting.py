@@ -57,12 +57,12 @@ def fit_corrected(inputs: Array, ratings: Array, model: str) -> QualityCalibrati
     """The line, with the better of two corrections: from the plain features, or from those and the contexts."""
     line = fit_line(inputs, ratings, model)
     design, residuals = standardise(inputs, line.centre, line.scale), ratings - line.line(inputs)
-    is_plain = numpy.arange(inputs.shape[1]) < PLAIN_FEATURES
+    width = inputs.shape[1] - PLAIN_FEATURES
     # The hundreds of dimensions of the contexts together count as much as the plain features, not as hundreds of them.
-    with_contexts = numpy.where(is_plain, 1, (PLAIN_FEATURES / max((~is_plain).sum(), 1)) ** 0.5)
-    plain, plain_gain = _ridge(design[:, is_plain], residuals)
+    with_contexts = numpy.repeat([1, (PLAIN_FEATURES / width) ** 0.5], [PLAIN_FEATURES, width])
+    plain, plain_gain = _ridge(design[:, :PLAIN_FEATURES], residuals)
     wide, wide_gain = _ridge(design * with_contexts, residuals)
-    weights = wide * with_contexts if wide_gain > plain_gain else numpy.pad(plain, (0, (~is_plain).sum()))
+    weights = wide * with_contexts if wide_gain > plain_gain else numpy.pad(plain, (0, width))
     return replace(line, weights=weights, intercept=line.intercept - design.mean(0) @ weights)
 
 
