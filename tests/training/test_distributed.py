@@ -3,6 +3,7 @@ import json
 import pytest
 from safetensors.torch import load_file
 from support import ROOT, as_rows, random_dialogues, run_python, two_ranks
+from tiny_backbones import save_backbone
 from torch.testing import assert_close
 
 ROWS = as_rows(random_dialogues(25, seed=3))
@@ -28,11 +29,42 @@ def test_two_ranks_make_the_update_of_one_process(command, checkpoint, write, tm
         assert two[name] == pytest.approx(json.loads(one)[name], rel=1e-4)
 
 
+SEVERAL_RUNS = """
+import json, sys, torch
+from dialoflow_cli.main import main
+for words in json.loads(sys.argv[1]):
+    assert main(words) == 0
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_idle_layers_heads_and_the_baseline_train_on_two_ranks_as_on_one(command, gpt2_folder, write, tmp_path):
+    gpt2 = ["--model_name_or_path", gpt2_folder, "--activation_checkpointing"]
+    runs = {
+        "flat": [*gpt2, "--objective=flat"],
+        "no words": [*gpt2, "--objective=paper", "--influence_weight=0"],
+        "baseline": [*gpt2, "--architecture=dialogpt"],
+        "head": ["--model_name_or_path", str(save_backbone(tmp_path / "llama", "llama")), "--dropout=0"],
+    }
+    flags = ["--optim=sgd", "--learning_rate=0.01", "--bf16=false", "--use_cpu", "--max_steps=4", "--save_strategy=no"]
+    flags += ["--train_file", write("a.jsonl", ROWS), "--validation_file", write("v.jsonl", random_dialogues(5))]
+
+    def words(name, ranks):
+        size, folder = f"--per_device_train_batch_size={8 // ranks}", str(tmp_path / f"{name} {ranks}")
+        return ["train", *runs[name], *flags, size, "--output_dir", folder]
+
+    two_ranks(write("script.py", SEVERAL_RUNS), json.dumps([words(name, 2) for name in runs]))
+    for name in runs:
+        command(*words(name, 1))
+        weights = (load_file(tmp_path / f"{name} {ranks}/model.safetensors") for ranks in (1, 2))
+        assert_close(*weights, atol=1e-4, rtol=1e-3)
+
+
 SHARDED_AND_SPLIT = """
-import sys, torch
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
-from support import DIALOGUES
+import sys, torch, transformers, yaml
+from accelerate.utils import FullyShardedDataParallelPlugin, fsdp2_prepare_model
+from support import DIALOGUES, ROOT
+from trainers import make_trainer
 import dialoflow, dialoflow.replies.files, dialoflow.scoring.logs
 from dialoflow_cli.main import main
 
@@ -46,11 +78,23 @@ whole, sharded = (dialoflow.DialoFlowForConversation.from_pretrained(checkpoint)
 collate = dialoflow.DialoFlowCollator(dialoflow.DialoFlowTokenizer.from_pretrained(checkpoint))
 rows = [{"messages": dialogue, "swaps": [(1, "No.")]} for dialogue in DIALOGUES]
 whole(**collate(rows)).loss.backward()
-mesh = init_device_mesh("cpu", (2,))
-for module in [*sharded.transformer.h, *sharded.flow.h, sharded]:
-    fully_shard(module, mesh=mesh)
-share = collate(rows[:1] if mesh.get_rank() else rows[1:])
-(2 * sharded(**share, loss_counts=whole.count_targets(**collate(rows))).loss).backward()
+
+# Accelerate switches FSDP on only for GPUs, so this does what it would with the recipe and bf16.
+recipe = yaml.safe_load((ROOT / "recipes/accelerate/fsdp.yaml").read_text())["fsdp_config"]
+layers = [recipe["fsdp_transformer_layer_cls_to_wrap"]]
+plugin = FullyShardedDataParallelPlugin(
+    fsdp_version=2, auto_wrap_policy=recipe["fsdp_auto_wrap_policy"], transformer_cls_names_to_wrap=layers
+)
+plugin.set_mixed_precision("bf16")
+create = transformers.Trainer.create_accelerator_and_postprocess
+def with_fsdp(self):
+    create(self)
+    self.accelerator.state.fsdp_plugin, self.is_fsdp_enabled = plugin, True
+transformers.Trainer.create_accelerator_and_postprocess = with_fsdp
+fsdp2_prepare_model(make_trainer(sharded, collate.tokenizer, folder).accelerator, sharded)
+assert isinstance(sharded.flow.h[0], torch.distributed.fsdp.FSDPModule)
+share = collate(rows[:1] if torch.distributed.get_rank() else rows[1:])
+(2 * sharded(**share, skip_logits=True, loss_counts=whole.count_targets(**collate(rows))).loss).backward()
 for expected, found in zip(whole.parameters(), sharded.parameters(), strict=True):
     torch.testing.assert_close(found.grad.full_tensor(), expected.grad, atol=1e-5, rtol=1e-3)
 torch.distributed.destroy_process_group()
