@@ -18,6 +18,19 @@ _LOOK_ALIKES = {"an", "fo", "fy", "gl", "la", "lb", "nn", "oc", "se", "vo", "wa"
 _NAME = re.compile(r"(?<=[\w,&] )[A-Z][\w'’-]*")
 _IDENTIFIER = re.compile(r"(?<!\S)(?=[!-~]{0,80}?(?:[_/\\=<>{}@#\d]|[a-z][.(][a-z]|[a-z][A-Z]))[!-~]+")
 _LATIN = re.compile(r"[a-zA-Z]+")
+_LANGUAGE_NAMES = (
+    "english|spanish|french|german|italian|portuguese|dutch|swedish|norwegian|danish|finnish|polish|czech|russian|"
+    "ukrainian|greek|turkish|arabic|hebrew|persian|hindi|bengali|urdu|chinese|mandarin|cantonese|japanese|korean|"
+    "vietnamese|thai|indonesian|tagalog|swahili|romanian|hungarian|latin"
+)
+_ABOUT_LANGUAGES = re.compile(
+    rf"\b(?:in|into|to|speak|learn|learning|practi[cs]e|my|the|use) (?:{_LANGUAGE_NAMES})"
+    r"(?! (?:food|restaurant|cuisine|place|team|movie|film|history|people|culture))\b"
+    rf"|\b(?:{_LANGUAGE_NAMES})(?:,? please| version| word| sentence| phrase| teacher| tutor)"
+    r"|\b(?:another|other) language|translat|\btradu|übersetz|\bvertaa?l|перев[ео]д|翻[译訳譯]|번역|ترجم|अनुवाद"
+    r"|\bingl[eéê]s|\banglais|\benglisch|\bengels|английск|英[语語文]|영어",
+    re.IGNORECASE,
+)
 _LAST_LATIN_LETTER = "\u024f"
 
 
@@ -66,3 +79,8 @@ def differ(first: Chances, second: Chances) -> bool:
     """Whether neither text could be in the other's language, as a short Spanish one could be in Portuguese."""
     one, other = likeliest(first), likeliest(second)
     return one is not None and other is not None and first.get(other, 0) + second.get(one, 0) < 0.01
+
+
+def speaks_of_languages(prose: str) -> bool:
+    """Whether a user asks for a translation, or for a language by its name."""
+    return _ABOUT_LANGUAGES.search(prose) is not None

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 KEPT_AT_EACH_END = 2000  # Characters. What goes wrong with a reply shows at its start or its end.
+_COMMON_WORDS = 400
 
 # Chinese, Japanese, Thai, Lao, Burmese and Khmer put no space between words: each character is a token.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3040-\u30ff\u3400-\u9fff"
@@ -50,3 +51,8 @@ def english_words() -> dict[str, int]:
     """Common English words, each with its rank by frequency."""
     listed = files(__package__).joinpath("words.txt").read_text(encoding="utf-8").split()
     return {word: rank for rank, word in enumerate(listed)}
+
+
+def is_topical(word: str) -> bool:
+    """Whether the word is rare enough to say what a text is about."""
+    return english_words().get(word, _COMMON_WORDS) >= _COMMON_WORDS and (len(word) > 2 or not word.isascii())
