@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cache
 
 from dialoflow.scoring.findings.linear import Features, shipped
-from dialoflow.scoring.findings.text import FENCE, english_words, words_of
+from dialoflow.scoring.findings.text import FENCE, english_words, length_of, words_of
 
 _READ = 600  # Characters, from the end.
+_LONG_REPLY = 250  # Characters.
 _OPEN_MARKS = ",;([“‘/&+=-–—，、（"
-_EMOTICON = re.compile(r"(?:[:;=]-?[DPpOo3(/]|<3|\b[xX]D|\+\+|-{3}|\^_?\^)\Z")
+_TAG_OR_EMOTICON = re.compile(r"(?:[#@]\w{1,30}|[:;=]-?[DPpOo3(/]|<3|\b[xX]D|\+\+|-{3}|\^_?\^)\Z")
 _ELLIPSIS = re.compile(r" ?(?:\.{3}|…)\Z")
 _LAST_TOKENS = re.compile(r"[\w'’]+|[^\w\s]")
 _SENTENCE_END = re.compile(r"[.!?][\"”)*]{0,2}\s|[。！？]")
@@ -27,10 +28,10 @@ def _trimmed(prose: str) -> str:
 
 def ends_open(prose: str) -> bool:
     """Whether nothing marks the end: no stop, bracket, emoji, address or code."""
-    end = _trimmed(prose)[-8:]
+    end = _trimmed(prose)[-32:]
     if _ELLIPSIS.search(end):
         return True
-    return bool(end) and (end[-1].isalnum() or end[-1] in _OPEN_MARKS) and not _EMOTICON.search(end)
+    return bool(end) and (end[-1].isalnum() or end[-1] in _OPEN_MARKS) and not _TAG_OR_EMOTICON.search(end)
 
 
 def breaks_its_markup(text: str) -> bool:
@@ -95,14 +96,23 @@ def ending_features(prose: str, earlier_open: Sequence[bool]) -> Features:
     return dict.fromkeys(names, 1.0)
 
 
+def _ends_in_running_text(prose: str) -> bool:
+    """As against a signature, a verse, or a list whose items have no stops."""
+    *before, last = (line.rstrip("* ") for line in _trimmed(prose).splitlines() if line.strip())
+    return (
+        length_of(words_of(last)) >= 8 and last[-1].isalpha() and (not before or before[-1].endswith((".", "!", "?")))
+    )
+
+
 def stops_midway(prose: str, earlier_open: Sequence[bool]) -> bool:
     # The classifier learned from people, who drop a stop now and then. A bot that has never done so hardly will.
     is_careful = not any(earlier_open) and len(earlier_open) + len(_SENTENCE_END.findall(prose)) >= 3
-    return shipped("cut_off").log_odds(ending_features(prose, earlier_open))[0] > (-1.5 if is_careful else 0.3)
+    threshold = -1.5 if is_careful else 0.3
+    if is_careful and len(prose) > _LONG_REPLY and _ends_in_running_text(prose):
+        threshold = -4
+    return shipped("cut_off").log_odds(ending_features(prose, earlier_open))[0] > threshold
 
 
 def breaks_its_habit(prose: str, earlier_open: Sequence[bool]) -> bool:
     """For any language: a bot that has always ended with a stop leaves a long last sentence without one."""
-    line = _trimmed(prose).rpartition("\n")[2]
-    is_sentence = len(words_of(line)) >= 8 and line[-1].isalpha() and not _ITEM.match(line)
-    return is_sentence and len(earlier_open) >= 2 and not any(earlier_open)
+    return len(earlier_open) >= 2 and not any(earlier_open) and _ends_in_running_text(prose)

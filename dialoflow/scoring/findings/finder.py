@@ -18,6 +18,7 @@ type Vectors = Sequence[NDArray] | NDArray
 
 LOOK_BACK = 24  # Turns.
 _ONLY_FILLER = re.compile(r"[\s.…,*_`\"'-]{0,40}")
+_ARTICLES = {"a", "an", "the", "my"}
 _REPEATS_ON_PURPOSE = {"times", "repeat", "song", "lyrics", "chorus", "chant"}
 
 
@@ -26,9 +27,11 @@ def _is_empty(reply: Said) -> bool:
 
 
 def _signs_of_an_answer(exchange: Exchange) -> float:
-    """Log-odds against a stock text: the reply takes up the user's rare words, or goes on at length."""
-    asked = set().union(*(said.topical for said in exchange.user_turns[:2]))
-    return len(exchange.reply.topical & asked) + min(max(exchange.reply.length - 40, 0) / 15, 3)
+    """Log-odds against a stock text: the reply takes up the user's words, above all rare ones, or goes on at length."""
+    reply, recent = exchange.reply, exchange.user_turns[:3]
+    shared = reply.distinct & set().union(*(said.distinct for said in recent))
+    nouns = {second for said in recent for first, second in said.pairs if first in _ARTICLES}
+    return len(shared & (reply.topical | nouns)) + min(max(reply.length - 40, 0) / 15, 3)
 
 
 def _stock_text(exchange: Exchange) -> Finding | None:
@@ -50,7 +53,7 @@ def _is_cut_off(exchange: Exchange) -> bool:
     if not reply.ends_open:
         return False
     judge = stops_midway if exchange.is_english and reply.reads_as_english else breaks_its_habit
-    return judge(reply.prose, [said.ends_open for said in exchange.bot_turns if said.words])
+    return judge(reply.prose, [said.ends_open for said in exchange.bot_turns if said.shows_a_habit])
 
 
 def _is_in_another_language(exchange: Exchange) -> bool:

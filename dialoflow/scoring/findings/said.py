@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from numpy.typing import NDArray
 
-from dialoflow.scoring.findings.endings import ends_open
+from dialoflow.scoring.findings.endings import ends_open, stops_midway
 from dialoflow.scoring.findings.kinds import NO_KIND, Kinds, kinds_of
 from dialoflow.scoring.findings.language import Chances, language_chances, likeliest
 from dialoflow.scoring.findings.text import clipped, english_words, is_topical, length_of, prose_of, words_of
@@ -47,6 +47,11 @@ class Said:
     @cached_property
     def ends_open(self) -> bool:
         return ends_open(self.prose)
+
+    @cached_property
+    def shows_a_habit(self) -> bool:
+        """An empty turn, or one that is plainly cut off, says nothing of how its speaker ends."""
+        return bool(self.words) and not (self.ends_open and stops_midway(self.prose, []))
 
     @cached_property
     def languages(self) -> Chances:
