@@ -48,7 +48,9 @@ def _with_peak(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     if sys.platform != "linux":
         return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
     # On Linux, `ru_maxrss` starts from the parent's peak.
-    return result, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+    return result, int(
+        re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]
+    ) * 1024 / 1e9
 
 
 def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -38,14 +38,16 @@ class StartsFromGPT2(DialoFlowForConversation):
             model = cls(DialoFlowConfig(**settings | config))
         model._take_weights(source)
         model.generation_config = tokenizer.reply_defaults()
-        model.name_or_path = model.config.name_or_path = str(name_or_path)
+        # Not `model.name_or_path`, which PEFT would take for a DialoFlow checkpoint when it saves an adapter.
+        model.config.name_or_path = str(name_or_path)
         return model.eval()
 
     @torch.no_grad()
     def _take_weights(self, source: GPT2LMHeadModel) -> None:
         def grown(table: Tensor) -> Tensor:
-            added = table.mean(0) + 0.02 * torch.randn(self.config.vocab_size - len(table), table.shape[1])
-            return torch.cat([table, added])
+            # An adapter does not hold the markers' rows, so they must come out the same every time.
+            shape, generator = (self.config.vocab_size - len(table), table.shape[1]), torch.Generator().manual_seed(0)
+            return torch.cat([table, table.mean(0) + 0.02 * torch.randn(shape, generator=generator)])
 
         self.flow.apply(self.flow._init_weights)
         self._init_weights(self.influence_head)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessor, LogitsProcessorList
+from transformers import LogitsProcessor, LogitsProcessorList, PreTrainedModel
 
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
@@ -29,14 +29,16 @@ class TokenBonus(LogitsProcessor):
         return scores + self.bonus
 
 
-def with_tokenizer(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> dict[str, Any]:
+def with_tokenizer(
+    model: PreTrainedModel, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]
+) -> dict[str, Any]:
     """The arguments of `generate`, with the tokenizer where it must look for `stop_strings`."""
     return ({"tokenizer": tokenizer} if generation_setting(model, generation, "stop_strings") else {}) | dict(
         generation
     )
 
 
-def history_room(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> int:
+def history_room(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> int:
     """The tokens that a history may take beside the next speaker's token and the reply."""
     return (
         model.config.n_positions - 1 - (generation_setting(model, generation, "max_new_tokens") or tokenizer.reply_room)
@@ -44,7 +46,7 @@ def history_room(model: Any, tokenizer: DialoFlowTokenizer, generation: Mapping[
 
 
 def generate_replies(
-    model: Any,
+    model: PreTrainedModel,
     tokenizer: DialoFlowTokenizer,
     histories: Iterable[Dialogue | Mapping[str, Any]],
     batch_size: int | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import DynamicCache
+from transformers import DynamicCache, PreTrainedModel
 from transformers.generation.streamers import BaseStreamer
 
 from dialoflow.replies.batched import history_room, with_tokenizer
@@ -22,7 +22,7 @@ class Chat:
         left_out: Counts of what no longer fits the window.
     """
 
-    def __init__(self, model: Any, tokenizer: DialoFlowTokenizer, **generation: Any) -> None:
+    def __init__(self, model: PreTrainedModel, tokenizer: DialoFlowTokenizer, **generation: Any) -> None:
         if (generation_setting(model, generation, "num_return_sequences") or 1) > 1:
             raise ValueError("A chat has one reply a turn.")
         self.model, self.tokenizer, self.generation = model, tokenizer, with_tokenizer(model, tokenizer, generation)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from transformers import set_seed
+from transformers import PreTrainedModel, set_seed
 
 from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues, reply_contexts
@@ -17,6 +17,7 @@ from dialoflow.models.loading import load_for_replies, weights_digest
 from dialoflow.replies.batched import generate_replies
 from dialoflow.runtime.processes import processes
 from dialoflow.runtime.resumable_output import Row, stream_results
+from tokenization_dialoflow import DialoFlowTokenizer
 
 CHUNK_DIALOGUES = 512
 
@@ -52,8 +53,8 @@ def write_replies(
 
 
 def reply_to_rows(
-    model: Any,
-    tokenizer: Any,
+    model: PreTrainedModel,
+    tokenizer: DialoFlowTokenizer,
     rows: Iterable[Row],
     generation: dict[str, Any],
     output: str | None,

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from transformers import TextStreamer, set_seed
+from transformers import PreTrainedModel, TextStreamer, set_seed
 
 from dialoflow.data.options import report_left_out
 from dialoflow.replies.chat import Chat
@@ -17,7 +17,7 @@ class _PrintableStreamer(TextStreamer):
         super().on_finalized_text(printable(text), stream_end)
 
 
-def converse(model: Any, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
+def converse(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
     if seed is not None:
         set_seed(seed)
     streams = (generation_setting(model, generation, "num_beams") or 1) == 1

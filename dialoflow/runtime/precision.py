@@ -1,15 +1,14 @@
 """Cast fp32 models to 16 bits for inference, without losing their predictions to rounding."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from dialoflow.runtime.hardware import keep_freed_memory
 
 
-def narrow_products(model: Any, dtype: torch.dtype) -> None:
+def narrow_products(model: PreTrainedModel, dtype: torch.dtype) -> None:
     """Cast the weights of the backbone's matrix products alone. Under autocast, all that adds up stays in fp32."""
     if model.device.type == "cpu":
         keep_freed_memory()
@@ -18,7 +17,7 @@ def narrow_products(model: Any, dtype: torch.dtype) -> None:
             module.to(dtype)
 
 
-def narrow_for_replies(model: Any, dtype: torch.dtype) -> Any:
+def narrow_for_replies[Model: PreTrainedModel](model: Model, dtype: torch.dtype) -> Model:
     """Cast all weights of a DialoFlow model, and give it back. The contexts' statistics and the logits stay in fp32."""
     narrow_head(model, dtype)
     for parameter in model.parameters():
@@ -27,7 +26,7 @@ def narrow_for_replies(model: Any, dtype: torch.dtype) -> Any:
 
 
 @torch.no_grad()
-def narrow_head(model: Any, dtype: torch.dtype) -> None:
+def narrow_head(model: PreTrainedModel, dtype: torch.dtype) -> None:
     """Cast the token head, less its mean row, whose share of the logits is added back in fp32.
 
     GPT-2's logits lie near -100, where bf16 has steps of 0.5. The mean row holds that offset. It must leave before
@@ -43,6 +42,6 @@ def narrow_head(model: Any, dtype: torch.dtype) -> None:
     head.register_forward_hook(_add_offset)
 
 
-def _add_offset(head: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+def _add_offset(head: nn.Linear, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
     # A softmax ignores it, but a repetition penalty and a cap on the logits do not.
-    return logits.float().add_((inputs[0].float() * head.mean_row).sum(-1, keepdim=True))
+    return logits.float().add_((inputs[0].float() * head.get_buffer("mean_row")).sum(-1, keepdim=True))

@@ -99,6 +99,15 @@ def test_an_adapter_reloads_with_its_numbers_and_without_its_bases_checks(model,
         assert_close(loaded(**batch).loss, adapted.eval()(**batch).loss, atol=1e-4, rtol=0)
 
 
+def test_an_adapter_on_a_new_model_reloads_onto_another_from_that_gpt2(fresh, gpt2_folder, tokenizer, stock, tmp_path):
+    adapted, batch = get_peft_model(fresh, lora_config(fresh)), batch_of(tokenizer)
+    stock(adapted).train()
+    adapted.save_pretrained(tmp_path / "adapter")
+    loaded = PeftModel.from_pretrained(DialoFlowForConversation.from_gpt2(gpt2_folder), tmp_path / "adapter")
+    assert_close(loaded(**batch).loss, adapted.eval()(**batch).loss)
+    assert not loaded.config.fresh_heads
+
+
 def test_other_weights_are_not_covered_by_the_checks(model, fresh):
     changed = copy.deepcopy(model)
     changed.load_state_dict(fresh.state_dict())

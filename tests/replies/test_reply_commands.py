@@ -6,6 +6,7 @@ import torch
 from support import DIALOGUES, as_messages, as_rows, build_model, json_lines, random_dialogues
 
 from dialoflow.data.turns import content_digest
+from dialoflow.models.flow_config import FlowModelConfig
 
 
 def test_the_chat_command_varies_its_replies(command, checkpoint, monkeypatch):
@@ -49,3 +50,8 @@ def test_a_stopped_run_goes_on_to_the_same_replies(command, checkpoint, write, t
     assert output.read_bytes() == whole
     replies = [[row["reply"] for row in json_lines(text)] for text in (whole, command(*words, "--seed", 2).out)]
     assert replies[0] != replies[1]
+
+
+def test_a_model_without_a_generator_is_refused(command, tmp_path):
+    FlowModelConfig().save_pretrained(tmp_path)
+    assert "writes no replies" in command("chat", tmp_path, code=2).err

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2LM
 
 from benchmarks.bf16 import RoundedProducts
 from dialoflow import DialoFlowCollator, DialoFlowTrainingArguments, generate_replies, load_for_replies
-from dialoflow.evaluation.flat import load_flat, load_trainable_flat
+from dialoflow.evaluation.flat import load_flat
 from dialoflow.runtime.hardware import resolve_dtype
 from dialoflow.scoring.baselines import LanguageModelScorer
 
@@ -91,16 +91,9 @@ def test_narrow_baselines_are_close_to_fp32(request, folder, metric, tolerance, 
     assert "head:centred" in narrow[0]["signature"] and "head" not in exact[0]["signature"]
 
 
-def test_the_flat_baseline_trains_and_replies_as_exactly_as_ours(low_gpt2, prompt, monkeypatch):
-    ids = prompt.clamp(max=400)
-    stock, flat = GPT2LMHeadModel.from_pretrained(low_gpt2), load_trainable_flat(low_gpt2)
-    expected = stock(ids, labels=ids)
-    for loss in (expected.loss, flat(ids, labels=ids).loss):
-        loss.backward()
-    assert_close(flat.transformer.wte.weight.grad, stock.transformer.wte.weight.grad, atol=1e-3, rtol=1e-3)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert distance(expected.logits, flat(ids).logits) < 0.01
-
+def test_the_flat_baseline_replies_as_exactly_as_ours(low_gpt2, prompt, monkeypatch):
+    ids, stock = prompt.clamp(max=400), GPT2LMHeadModel.from_pretrained(low_gpt2)
+    expected = stock(ids)
     monkeypatch.setattr("dialoflow.runtime.hardware.has_fast_bf16", lambda device: True)
     model, tokenizer = load_flat(low_gpt2)
     logits = model(ids.to(model.device)).logits[..., : stock.config.vocab_size].cpu()
