@@ -123,7 +123,7 @@ def test_bf16_training_is_close_to_fp32(gpt2_folder, tokenizer):
 
 @pytest.mark.parametrize("options", [{}, {"output_hidden_states": True}, {"use_cache": True}])
 def test_labels_give_logits_unless_they_are_skipped(either, tokenizer, options):
-    batch = batch_of(tokenizer)
+    either, batch = copy.deepcopy(either), batch_of(tokenizer)  # transformers leaves hooks for the hidden states.
     output, lean = either(**batch, **options), either(**batch, skip_logits=True)
     present = batch["attention_mask"].bool()
     assert_close(output.logits[present], either(batch["input_ids"], present).logits[present], **CLOSE)

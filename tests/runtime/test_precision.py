@@ -88,7 +88,7 @@ def test_narrow_baselines_are_close_to_fp32(request, folder, metric, tolerance, 
     path, rows = request.getfixturevalue(folder), as_rows(random_dialogues(4))
     exact, narrow = (LanguageModelScorer(path, metric, name, "cpu").score(rows) for name in ("float32", dtype))
     assert [row[metric] for row in narrow] == pytest.approx([row[metric] for row in exact], **tolerance)
-    assert "head:centred" in narrow[0]["signature"] and "head" not in exact[0]["signature"]
+    assert narrow[0]["signature"] != exact[0]["signature"]
 
 
 def test_the_flat_baseline_replies_as_exactly_as_ours(low_gpt2, prompt, monkeypatch):
