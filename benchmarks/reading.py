@@ -66,7 +66,7 @@ LOGS = {
 
 
 def seconds_to_read(path: Path, count: int) -> float:
-    path.write_text("\n".join(LOGS[path.name](count)), "utf-8")
+    path.write_text("\n".join(LOGS[path.name](count)), encoding="utf-8")
     start = time.process_time()
     read = sum(len(row["messages"]) == TURNS for row in read_dialogues(path, ReadOptions()))
     if read != count:
