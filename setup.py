@@ -14,7 +14,9 @@ setup(
     python_requires=">=3.14",
     py_modules=sorted(path.stem for path in HERE.glob("*_dialoflow.py")),
     packages=find_packages(include=["dialoflow", "dialoflow.*", "dialoflow_cli"]),
-    package_data={"dialoflow": ["py.typed", "hub/*.md", "reports/*.html", "scoring/*.json"]},
+    package_data={
+        "dialoflow": ["py.typed", "**/*.md", "**/*.json", "**/*.txt", "**/*.npz", "**/*.safetensors", "reports/web/*"]
+    },
     entry_points={"console_scripts": ["dialoflow = dialoflow_cli.main:main"]},
     install_requires=[
         "transformers>=5.27.1,<6",
@@ -28,10 +30,16 @@ setup(
         "scikit-learn>=1.10,<2",
         "scipy>=1.18,<2",
         "tabulate>=0.10",
+        "filelock>=4.7",
+        "openpyxl>=3.1.5",
+        "py3langid>=0.4,<0.5",
+        "python-dateutil>=4.0,<5",
+        "regex>=2027.1",
+        "xxhash>=4.1",
     ],
     extras_require={
         "plot": ["matplotlib>=3.11"],
-        "reddit": ["duckdb>=2.0,<3"],
+        "reddit": ["duckdb>=2.0,<3", "markdown-it-py>=4.4"],
         "int8": ["onnx>=1.24,<2", "onnxruntime>=1.32,<2"],
         "lora": ["peft>=0.22"],
         "serve": ["transformers[serving]"],

@@ -5,7 +5,10 @@ import platform
 from importlib import import_module
 from pathlib import Path
 
-SECTIONS = ("training", "decoding", "int8", "bf16", "chat", "scoring", "commands", "reading", "reddit")
+SECTIONS = (
+    *("agreement", "gate", "findings", "calibration", "scoring", "live", "commands", "report", "reading"),
+    *("training", "decoding", "int8", "bf16", "chat", "reddit"),
+)
 
 
 def main() -> None:
@@ -21,7 +24,7 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", choices=["greedy", "sampling", "beam 5", "beam 10"], help="default: all")
     parser.add_argument("--inputs", type=int, default=10, help="histories that the commands score and reply to")
     parser.add_argument("--repeats", type=int, default=2, help="of each decoding row; the fastest counts")
-    parser.add_argument("--scored", type=int, default=22, help="DSTC9 dialogues")
+    parser.add_argument("--scored", type=int, default=44, help="DSTC9 dialogues")
     parser.add_argument("--comments", type=int, default=5_000_000, help="in the generated Reddit dump")
     args = parser.parse_args()
 

@@ -10,6 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import Table, apart, histories_of, save_model, seconds
+from dialoflow.data.loading import read_dialogues
+from dialoflow.data.options import ReadOptions
+from dialoflow.runtime.files import write_whole
 
 
 def _command(words: list[str], code: int) -> None:
@@ -23,13 +26,21 @@ def run(args: Namespace) -> Table:
         apart(save_model, args, folder)
         logs = Path(folder, "logs.jsonl")
         logs.write_text(
-            "".join(json.dumps(messages) + "\n" for messages in islice(cycle(histories_of(args)), args.inputs))
+            "".join(json.dumps(messages) + "\n" for messages in islice(cycle(histories_of(args)), args.inputs)),
+            encoding="utf-8",
         )
+        rated, scores = str(Path(folder, "rated.jsonl")), str(Path(folder, "scores.jsonl"))
+        rows = islice(read_dialogues(args.data_dir / "ji2022", ReadOptions()), 1000)
+        write_whole(rated, "".join(json.dumps(row) + "\n" for row in rows))
+        _command(["score", rated, "--output", scores], 0)
         commands = {
             "--help": (["--help"], 0),
             "a usage error": (["score"], 2),
             f"score, {args.inputs:,} dialogues": (["score", folder, str(logs), "--allow-unvalidated"], 0),
+            "the same with the default scorer": (["score", str(logs)], 0),
             "generate, up to 20 tokens each": (["generate", folder, str(logs), "--max-new-tokens=20"], 0),
+            "compare, 1,000 saved scores a side": (["compare", scores, scores], 0),
+            "correlate, 1,000 saved scores": (["correlate", rated, "--scores", scores], 0),
             "evaluate, 6,740 replies": (["evaluate", f"{test_set}/multireftest.json", f"{test_set}/hredf.txt"], 0),
         }
         return [["command", "seconds"]] + [

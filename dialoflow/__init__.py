@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dialoflow.scoring.flow import FlowScorer as FlowScorer
     from dialoflow.training.arguments import DialoFlowTrainingArguments as DialoFlowTrainingArguments
     from dialoflow.training.collator import DialoFlowCollator as DialoFlowCollator
+    from dialoflow.training.head_trainer import FlowModelTrainer as FlowModelTrainer
     from dialoflow.training.lora import lora_config as lora_config
     from dialoflow.training.trainer import DialoFlowTrainer as DialoFlowTrainer
     from flow_dialoflow import FlowHead as FlowHead
@@ -39,6 +40,7 @@ _MODULES = {
     "FlowConfig": "configuration_dialoflow",
     "FlowHead": "flow_dialoflow",
     "FlowModel": "dialoflow.models.flow_model",
+    "FlowModelTrainer": "dialoflow.training.head_trainer",
     "FlowScorer": "dialoflow.scoring.flow",
     "compare": "dialoflow.analysis.comparison",
     "generate_replies": "dialoflow.replies.batched",

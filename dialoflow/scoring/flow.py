@@ -25,7 +25,8 @@ from dialoflow.scoring.conversation_model import ConversationReader
 from dialoflow.scoring.live import LiveScorer
 from dialoflow.scoring.protocols import NO_REPLY, PROTOCOLS, authors_lines, flow_score, greeting_length, with_greeting
 from dialoflow.scoring.quality import FitJudge, Judge, judge_dialogue
-from dialoflow.scoring.signature import SCORING_RULES, signature
+from dialoflow.scoring.signals import JUDGE_FILE, SignalJudge
+from dialoflow.scoring.signature import rules_digest, signature
 from dialoflow.scoring.validation import refuse_assumed_roles, why_unvalidated
 from tokenization_dialoflow import DialoFlowTokenizer
 
@@ -77,7 +78,7 @@ class FlowScorer:
         self.left_out: Counter[str] = Counter()
         identity = self.reader.identity()
         self.weights = identity if isinstance(model, FlowModel) else weights_digest(model)  # Calibrations store it.
-        rules = f"{SCORING_RULES}-{self.judge.digest}"
+        rules = rules_digest(self.judge.digest)
         self.signature = signature(self.dtype, model=identity, protocol=protocol, rules=rules)
         self.signature += "|unvalidated" if self.unvalidated else ""
 
@@ -99,7 +100,8 @@ class FlowScorer:
         path = os.fspath(path or DEFAULT_SCORER)
         if is_flow_model(path):
             head = FlowModel.from_pretrained(path, backbone and os.fspath(backbone), dtype, device)
-            return cls(head, None, protocol, dtype, allow_unvalidated, batch_tokens, None)
+            judge = SignalJudge.load(path) if Path(path, JUDGE_FILE).is_file() else None
+            return cls(head, None, protocol, dtype, allow_unvalidated, batch_tokens, judge)
         if backbone:
             raise ValueError(f"{path} holds its own backbone, and takes no other.")
         model = DialoFlowForConversation.from_pretrained(path, dtype=torch.float32).to(device or best_device())
@@ -164,8 +166,8 @@ class FlowScorer:
         return {
             "id": identifier,
             "quality": verdict.quality,
-            "flow_score": flow_score(scored) if scored else None,
-            "reason": None if scored else reason,
+            "flow_score": flow_score(scored) if scored and not verdict.out_of_scope else None,
+            "reason": verdict.out_of_scope if scored else reason,
             "out_of_scope": verdict.out_of_scope,
             "turns": verdict.turns,
             "similarities": reading.similarities,

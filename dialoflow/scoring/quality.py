@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy
+from numpy.typing import NDArray
 
 from dialoflow.data.results import FINDINGS, Finding, TurnResult
 from dialoflow.data.turns import Turn
 from dialoflow.models.reading import Reading
 from dialoflow.scoring.findings import find
 
+_SHORTEST_TOPIC = 25  # In bytes, of which a word takes about as many in any script.
 SCOPE_TURNS = 12  # The opening turns that tell a dialogue's language.
 
 # The share of its quality that a reply keeps with each finding. These are judgements, and not fitted to ratings.
@@ -28,6 +30,15 @@ KEPT_WITH: dict[Finding, float] = {
     "user_complains": 0.5,
     "user_repeats": 0.5,
 }
+
+
+def sigmoid(values: NDArray[Any]) -> NDArray[Any]:
+    return (1 + numpy.tanh(values / 2)) / 2
+
+
+def says_enough(reply: str) -> bool:
+    """Whether a reply has a topic to be off. "Done." has none."""
+    return len(reply.encode(errors="replace")) >= _SHORTEST_TOPIC
 
 
 class Fit(NamedTuple):
@@ -62,8 +73,11 @@ class FitJudge:
         return f"{self.threshold:g}"
 
     def fits(self, reading: Reading) -> list[Fit]:
-        gaps = ((reading.similarities[turn] - self.threshold) / self.spread for turn in reading.bot_turns)
-        return [Fit(float(1 / (1 + numpy.exp(-gap))), gap < -1) for gap in gaps]
+        gaps = (numpy.array(reading.similarities)[reading.bot_turns] - self.threshold) / self.spread
+        return [
+            Fit(float(sigmoid(gap)), bool(gap < -1) and says_enough(reading.texts[turn]))
+            for gap, turn in zip(gaps, reading.bot_turns, strict=True)
+        ]
 
     def out_of_scope(self, turns: Sequence[Turn]) -> None:
         """A model of the user's own knows whatever languages they gave it."""
@@ -75,12 +89,15 @@ class Verdict(NamedTuple):
     out_of_scope: str | None
 
 
+def kept_with(findings: Sequence[Finding]) -> float:
+    return min((KEPT_WITH[finding] for finding in findings), default=1.0)
+
+
 def judge_turn(index: int, fit: Fit | None, found: Sequence[Finding]) -> TurnResult:
     """`fit` is None where the model cannot judge. Any other fault of the reply explains a poor fit better."""
     off_topic = fit is not None and fit.off_topic and all(finding.startswith("user_") for finding in found)
     findings = [name for name in FINDINGS if name in found or (name == "off_topic" and off_topic)]
-    kept = min((KEPT_WITH[finding] for finding in findings), default=1.0)
-    return {"index": index, "quality": None if fit is None else fit.quality * kept, "findings": findings}
+    return {"index": index, "quality": None if fit is None else fit.quality * kept_with(findings), "findings": findings}
 
 
 def judge_dialogue(judge: Judge, turns: Sequence[Turn], reading: Reading) -> Verdict:

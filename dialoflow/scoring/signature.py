@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from importlib.resources import files
 from typing import Any
 
 import torch
@@ -16,6 +17,12 @@ BASELINE_RULES = 2
 def signature(dtype: torch.dtype, **parts: object) -> str:
     parts["dtype"] = str(dtype).removeprefix("torch.")
     return "|".join(f"{name.replace('_', '-')}:{value}" for name, value in parts.items())
+
+
+def rules_digest(judge: str) -> str:
+    """Names all that turns a model's reading into a result."""
+    findings = (files("dialoflow.scoring.findings") / "weights.npz").read_bytes()
+    return xxhash.xxh3_64_hexdigest(f"{SCORING_RULES}/{judge}/".encode() + findings)[:6]
 
 
 def model_identity(tensors: Iterable[tuple[str, Tensor]], settings: Mapping[str, Any], tokenizer: Any) -> str:

@@ -9,13 +9,14 @@ import dialoflow.analysis.summary
 _INPUTS = """
 Args:
     dialogues: Each a list of messages with `role` and `content`, or of alternating strings with the user first.
-    model_id: A DialoFlow checkpoint's folder or Hub name.
+    model_id: A DialoFlow checkpoint's folder or Hub name. Without it, the default scorer.
     protocol, dtype, allow_unvalidated, device: As for `dialoflow.FlowScorer.from_pretrained`.
 Returns:
     flow_score: The mean over the scored dialogues. Lower is better.
     interval: Its 95% bootstrap interval.
     scores, similarities: Those of each dialogue.
-    signature: The model, protocol, version and dtype.
+    quality: The mean quality, from 0 to 1. Higher is better.
+    signature: Names all that decides the numbers.
 """
 
 
@@ -31,12 +32,13 @@ class FlowScore(evaluate.Metric):
             ],
         )
 
-    def _compute(self, dialogues: list, model_id: str, **options: object) -> dict:
+    def _compute(self, dialogues: list, model_id: str | None = None, **options: object) -> dict:
         results = dialoflow.FlowScorer.from_pretrained(model_id, **options).score(dialogues)
         summary = dialoflow.analysis.summary.summarise(results)
         mean = summary["systems"][0]["flow_score"]
         return {
             "flow_score": mean["value"],
+            "quality": summary["systems"][0]["quality"]["value"],
             "interval": [mean["low"], mean["high"]],
             "scores": [result["flow_score"] for result in results],
             "similarities": [result["similarities"] for result in results],

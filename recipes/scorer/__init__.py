@@ -1,0 +1,1 @@
+"""Rebuilds the scorer that ships with the package."""
