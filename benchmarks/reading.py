@@ -77,5 +77,7 @@ def seconds_to_read(path: Path, count: int) -> float:
 if __name__ == "__main__":
     size = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     with tempfile.TemporaryDirectory() as folder:
-        rows = [[name, *(f"{seconds_to_read(Path(folder, name), n):.2f} s" for n in (size, size * 10))] for name in LOGS]
+        rows = [
+            [name, *(f"{seconds_to_read(Path(folder, name), n):.2f} s" for n in (size, size * 10))] for name in LOGS
+        ]
     print(text_table([["log", f"{size:,} conversations", f"{size * 10:,}"], *rows]))

@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from reading_support import rows_of, said
 
+from dialoflow.data.conversations.transcripts import _any_label, _label
 from dialoflow.data.options import DialogueError
 
 
@@ -72,3 +75,8 @@ def test_someone_with_a_name_who_takes_over_is_not_part_of_the_users_text(write)
     assert row["roles_assumed"] == "User, Bot, Sara"
     with pytest.raises(DialogueError, match="both 'system' and 'sara'"):
         said(write("a.txt", "[9:00] User: a\n[9:01] System: b\n[9:02] User: c\n[9:03] System: d\n[9:04] Sara: e"))
+
+
+@given(st.sampled_from(["User", "Mar", "Zoë", "a" * 31, "a b"]), st.sampled_from([": ", ":"]), st.text("9:/* \ta"))
+def test_the_quick_way_finds_the_label_that_the_pattern_finds(word, colon, text):
+    assert _label(word + colon + text) == _any_label(word + colon + text)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,6 +48,16 @@ class Line(NamedTuple):
 
 
 def _label(line: str) -> Label | None:
+    word, colon, _ = line[:32].partition(": ")
+    return _word_label(word) if colon and word.isalpha() else _any_label(line)
+
+
+@lru_cache(maxsize=256)
+def _word_label(word: str) -> Label | None:
+    return _any_label(f"{word}: ")
+
+
+def _any_label(line: str) -> Label | None:
     if (match := _LABEL.match(line.replace("\xa0", " "))) is None:
         return None
     indent, time, speaker, late_time, aside, colon, bracketed = match.groups()
