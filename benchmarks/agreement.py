@@ -14,11 +14,11 @@ from benchmarks.measure import Table
 from dialoflow import FlowScorer
 from dialoflow.scoring.protocols import flow_score
 from dialoflow.scoring.quality import judge_dialogue, kept_with, sigmoid
-from dialoflow.scoring.signals import Array, SignalJudge
+from dialoflow.scoring.signals import SIGNALS, Array, SignalJudge
 from recipes.scorer.judge import FITTED_SETS, Mix, RatedSet, fit_weights, read_rated
 
-_OPTIONAL = ("closeness", "calm", "engagement")
-_ALONE = Mix(fit=0, reaction=0, closeness=0, calm=0, engagement=0, penalty=None)
+_OPTIONAL = ("closeness", "calm", "engagement", "substance")
+_ALONE = Mix(**dict.fromkeys(SIGNALS, 0), penalty=None)
 # The choices that were open when the mix was designed.
 _CANDIDATES = [
     Mix(**dict(zip(_OPTIONAL, weights, strict=True)), penalty=penalty)
@@ -45,6 +45,8 @@ def _words(found: RatedSet, role: str) -> list[float]:
 def agreement_table(judge: SignalJudge, sets: dict[str, RatedSet]) -> Table:
     features = {name: [judge.features(reading) for reading in found.readings] for name, found in sets.items()}
     means = {name: numpy.stack([rows.mean(0) for rows in dialogues]) for name, dialogues in features.items()}
+    turns = {name: numpy.vstack(dialogues) for name, dialogues in features.items()}
+    counts = {name: numpy.array(list(map(len, dialogues))) for name, dialogues in features.items()}
     kept, out_of_scope = {}, 0
     for name, found in sets.items():
         pairs = zip(found.rows, found.readings, strict=True)
@@ -60,8 +62,8 @@ def agreement_table(judge: SignalJudge, sets: dict[str, RatedSet]) -> Table:
     def quality(name: str, mix: Mix, also_unseen: str = "", findings: bool = True) -> list[float]:
         weights = weights_without(mix, frozenset({name, also_unseen}.intersection(FITTED_SETS)))
         bias = centre @ (judge.weights - weights) + judge.bias  # The scale stays where the shipped one is.
-        pairs = zip(features[name], kept[name], strict=True)
-        return [(sigmoid(rows @ weights + bias) * (shares if findings else 1)).mean() for rows, shares in pairs]
+        values = sigmoid(turns[name] @ weights + bias) * (numpy.concatenate(kept[name]) if findings else 1)
+        return (numpy.add.reduceat(values, counts[name].cumsum() - counts[name]) / counts[name]).tolist()
 
     def agreement(name: str, values: Iterable[float]) -> float:
         return spearmanr(list(values), sets[name].ratings).statistic

@@ -14,12 +14,13 @@ from dialoflow.data.turns import ROLES, Turn
 from dialoflow.models.reading import Reading
 from dialoflow.runtime.files import write_whole
 from dialoflow.scoring.findings import language_of
+from dialoflow.scoring.findings.kinds import kinds_of
 from dialoflow.scoring.quality import Fit, says_enough, sigmoid
 
 type Array = NDArray[Any]
 
 JUDGE_FILE = "judge.safetensors"
-SIGNALS = ("fit", "closeness", "reaction", "calm", "engagement")
+SIGNALS = ("fit", "closeness", "reaction", "calm", "engagement", "substance")
 _FIT_THRESHOLD, _FIT_SPREAD = 0.2, 0.05  # Those of the head's ranking loss.
 _CLOSE_ENOUGH = 0.4  # A reply that is closer to the user's words is no better for it.
 _UNRELATED = 0.3
@@ -78,7 +79,8 @@ class SignalJudge:
         fit = sigmoid((numpy.array(reading.similarities)[replies] - _FIT_THRESHOLD) / _FIT_SPREAD)
         closeness = (vectors[replies] * vectors[replies - 1]).sum(1).clip(max=_CLOSE_ENOUGH)
         words = [min(len(reading.texts[turn - 1].split(maxsplit=_ENOUGH_WORDS)), _ENOUGH_WORDS) for turn in replies]
-        signals = [fit, closeness, reactions[:, :2], numpy.log1p(words)]
+        substance = [-kinds_of(reading.texts[turn], vectors[turn]).canned_fallback for turn in replies]
+        signals = [fit, closeness, reactions[:, :2], numpy.log1p(words), substance]
         return numpy.column_stack([*signals, reactions[:, 2:], vectors[replies]])
 
     def fits(self, reading: Reading) -> list[Fit]:

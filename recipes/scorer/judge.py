@@ -24,8 +24,8 @@ _LARGEST_SET = 1000  # A larger set counts as this many dialogues.
 _MIX_AGREEMENT = 0.35  # How well the fixed mix is taken to agree with ratings; the correction explains the rest.
 _MIX_TRUST = 0.6  # The mix then counts for more than that, since it carries over to other logs better.
 _REPLY_VECTOR_SCALE = 0.5  # A reply's vector also tells which bot wrote it, so it is held back more.
-_SPREAD = 0.8  # The standard deviation of the logit between the dialogues of one log.
-_HUMAN_QUALITY = 0.75  # The median turn between people.
+_SPREAD = 0.7  # The standard deviation of the logit between the dialogues of one log.
+_HUMAN_QUALITY = 0.7  # The median turn between people.
 _HUMAN_OFF_TOPIC = 0.025  # The share of such turns whose s_k is low enough for that finding.
 
 
@@ -38,6 +38,7 @@ class Mix:
     closeness: float = 0.5
     calm: float = 0.5
     engagement: float = 0.5
+    substance: float = 0.5
     penalty: float | None = 3.0
 
 

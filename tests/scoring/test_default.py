@@ -93,7 +93,7 @@ def test_the_shipped_files_are_small_pinned_and_name_no_folder():
 @given(seed=st.integers(0, 1000))
 def test_the_fit_ignores_each_sets_scale_and_learns_from_its_ratings(seed):
     generator = numpy.random.default_rng(seed)
-    sets = [(features, features[:, 5]) for features in generator.normal(size=(2, 200, 9))]
+    sets = [(features, features[:, 6]) for features in generator.normal(size=(2, 200, 10))]
     weights = fit_weights(sets, Mix())
-    assert weights.argmax() == 5 and not fit_weights(sets, Mix(penalty=None))[5:].any()
+    assert weights.argmax() == 6 and not fit_weights(sets, Mix(penalty=None))[6:].any()
     assert fit_weights([sets[0], (sets[1][0] + 3, 10 * sets[1][1] + 7)], Mix()) == pytest.approx(weights)
