@@ -2,12 +2,11 @@
 
 import random
 import time
-import tracemalloc
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy
@@ -65,23 +64,32 @@ def _write(dialogues: Sequence[list[Turn]], path: Path) -> None:
     Reporter(str(path)).write(systems, compare(results_of(systems["old"]), results_of(systems["new"])))
 
 
-def _milliseconds(browser: Browser, path: Path) -> dict[str, float]:
+def _milliseconds(browser: Browser, path: Path) -> dict[str, tuple[float, float]]:
+    """Each step's time until it is painted, and the CPU time of the page's process, which other load changes less."""
     with browser.new_page() as page:
-        page.goto(path.as_uri())
-        times = {"open": page.evaluate(_PAINTED)}
-        return times | {name: page.evaluate(_TIME_A_STEP, address) for name, address in _STEPS.items()}
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable")
+
+        def cpu() -> float:
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+
+        page.goto(path.as_uri(), timeout=0)
+        times = {"open": (page.evaluate(_PAINTED), cpu())}
+        for name, address in _STEPS.items():
+            before = cpu()
+            times[name] = (page.evaluate(_TIME_A_STEP, address), cpu() - before)
+        return times
 
 
 def run(args: Namespace) -> list[list[str]]:
     dialogues = [row["messages"] for row in read_dialogues(args.data_dir / "dailydialog/train.zip", ReadOptions())]
-    with TemporaryDirectory() as folder, chromium() as browser:
-        path, start = Path(folder, "report.html"), time.perf_counter()
+    with TemporaryDirectory() as folder:
+        path, start, start_cpu = Path(folder, "report.html"), time.perf_counter(), time.process_time()
         _write(dialogues, path)
-        table = [[f"report of {CONVERSATIONS:,} conversations", ""], ["write", f"{time.perf_counter() - start:.1f} s"]]
-        tracemalloc.start()
-        _write(dialogues, path)
-        table.append(["peak memory of writing", f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"])
-        tracemalloc.stop()
-        table.append(["file", f"{path.stat().st_size / 1e6:.1f} MB"])
-        runs = [_milliseconds(browser, path) for _ in range(REPEATS)]
-    return table + [[name, f"{median(times[name] for times in runs):,.0f} ms"] for name in runs[0]]
+        writing = [f"{seconds:.1f} s" for seconds in (time.perf_counter() - start, time.process_time() - start_cpu)]
+        table = [[f"{CONVERSATIONS:,} conversations, {path.stat().st_size / 1e6:.0f} MB", "time", "CPU time"]]
+        with chromium() as browser:
+            runs = [_milliseconds(browser, path) for _ in range(REPEATS)]
+    steps = [[name, *(f"{ms:,.0f} ms" for ms in numpy.median([run[name] for run in runs], 0))] for name in runs[0]]
+    return [*table, ["write", *writing], *steps]

@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks.browser import chromium
 
-WIDTH, CHAT_HEIGHT, GAP = 1280, 760, 15
+WIDTH, CHAT_HEIGHT, GAP = 1280, 950, 15
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from dialoflow.data.ratings import lookup
 type Row = Mapping[str, object]
 
 LONGEST_VALUE = 200
-_NO_COLUMNS = ("id", "messages", "raw_turns", "turn_references", "started_at")
+_NO_COLUMNS = ("id", "messages", "raw_turns", "turn_references", "context_only_turns", "started_at")
 
 
 def shortened(text: str, longest: int) -> str:

@@ -90,7 +90,7 @@ def _partners(answer: Answer) -> dict[int, int]:
         if is_paired or conversation.opening is not None:
             key = (str(conversation.result["id"]), None if is_paired else conversation.opening)
             namesakes.setdefault(key, []).append((system, number))
-    partners = {}
+    partners: dict[int, int] = {}
     for members in namesakes.values():
         if len(dict(members)) == len(members) > 1:
             first, second, *others = (number for _, number in members)

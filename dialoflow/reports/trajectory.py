@@ -3,7 +3,7 @@
 import io
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy
 
@@ -28,7 +28,7 @@ def pick_dialogue(source: Source, options: ReadOptions, identifier: str | None) 
     row = next((row for row in read_dialogues(source, options) if identifier in (None, row["id"])), None)
     if row is None:
         raise ValueError(f"No dialogue has the id {identifier!r}. `dialoflow score` prints the ids.")
-    return row
+    return cast(Dialogue, row)
 
 
 def project(contexts: Array, method: str) -> Array:

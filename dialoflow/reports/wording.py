@@ -35,12 +35,13 @@ def verdict_headline(comparison: Comparison, old: str, new: str) -> str:
 def plain_reasons(comparison: Comparison, metric: str) -> list[str]:
     """The gate's reasons, with labels in place of field names, and the digits of the tables beside them."""
     words = {name: f"“{finding_label(name)}”" for name in (*FINDINGS, *comparison["coverage"])}
-    words[comparison["metric"]] = METRIC_LABELS[metric]
+    words |= {"flow_score": "Flow score", "predicted_rating": "predicted rating", "fed": "FED"}
     for value in (comparison["baseline"]["value"], comparison["candidate"]["value"]):
         if value is not None:
             words[f"{value:.4f}"] = f"{value:.{digits_of(metric)}f}"
     known = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
-    return [known.sub(lambda match: words[match[0]], reason) for reason in comparison["reasons"]]
+    sentences = (known.sub(lambda match: words[match[0]], reason) for reason in comparison["reasons"])
+    return [sentence[0].upper() + sentence[1:] for sentence in sentences]
 
 
 def validation_warning(cause: str) -> str:

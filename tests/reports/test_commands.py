@@ -1,12 +1,14 @@
 import json
 import math
 import re
+import shlex
 
 import numpy
 import pytest
+import yaml
 from made_up_results import log
 from playwright.sync_api import expect
-from support import as_messages, json_lines, random_dialogues, run_python
+from support import ROOT, as_messages, json_lines, random_dialogues, run_python
 
 
 def embedded(path, name):
@@ -33,6 +35,14 @@ def test_compare_writes_everything_although_the_gate_fails(command, checkpoint, 
     assert [group["value"] for group in printed["by"][0]["groups"]] == ["free", "paid"]
     assert "80% of 100 swaps" in figures["notes"][0]
     assert "`new` is worse than `old`" in (tmp_path / "s.md").read_text("utf-8")
+
+
+def test_the_workflow_of_the_docs_fails_and_leaves_its_files(command, checkpoint, logs, tmp_path, monkeypatch):
+    workflow = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text("utf-8"), re.DOTALL)[1])
+    (gate,) = (step["run"] for step in workflow["jobs"]["gate"]["steps"] if "dialoflow compare" in step.get("run", ""))
+    monkeypatch.chdir(tmp_path)
+    command("compare", checkpoint, *shlex.split(gate)[2:], code=1)
+    assert (tmp_path / "summary.md").is_file() and (tmp_path / "report.html").is_file()
 
 
 def test_the_paths_are_the_models_and_a_resumed_run_has_them_too(command, checkpoint, logs, tmp_path):

@@ -66,6 +66,12 @@ def test_any_two_of_several_systems_can_be_compared(visit, report_of):
     expect(page.locator("#overview .notice")).to_contain_text("A comparison needs 5")
 
 
+def test_of_very_many_systems_the_best_and_the_worst_are_drawn(visit, report_of):
+    page = visit(report_of([conversation(0, f"s{number}", ["Hi", "Hello"], number / 50) for number in range(40)]))
+    expect(page.locator(".scores .system")).to_have_text([f"s{n}" for n in reversed([*range(8), *range(32, 40)])])
+    expect(page.locator("#overview .notice")).to_contain_text("8 worst of 40 systems")
+
+
 def test_conversations_without_a_score_say_why(visit, report_of):
     foreign = conversation("de", "bot", ["Hallo", "Guten Tag"], None, out_of_scope="it is not in English")
     page = visit(

@@ -80,10 +80,10 @@ function nextStep(pair) {
   );
 }
 
-export function answer(pair) {
+export function answer(pair, shown) {
   const rows = pair
     ? ["baseline", "candidate"].map((side) => ({ system: pair[side], score: pair.comparison[side] }))
-    : report.ranking.map((system) => ({ system, score: systems[system].score }));
+    : shown.map((system) => ({ system, score: systems[system].score }));
   const { headline, reasons } = pair ?? report;
   const verdict = pair?.comparison.verdict;
   return html(

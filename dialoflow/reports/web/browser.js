@@ -6,7 +6,7 @@ import { listEntry, markTags } from "./entry.js";
 import { filterBar } from "./filters.js";
 import { count, counted } from "./format.js";
 import { RATINGS, toggleMark } from "./marks.js";
-import { selected } from "./query.js";
+import { selected, turnOfInterest } from "./query.js";
 import { conversations } from "./report.js";
 
 const ENTRIES_A_PAGE = 50;
@@ -56,7 +56,9 @@ export function conversationBrowser() {
     show(
       reader,
       html("a.back", { href: linkTo({ open: null }) }, "← All results"),
-      open ? pair.map((side) => chatView(side, settings)) : html("p.nothing", absence),
+      open
+        ? pair.map((side) => chatView(side, settings, turnOfInterest(open, settings) ?? 0))
+        : html("p.nothing", absence),
     );
     reader.style.setProperty("--turns", Math.max(1, ...pair.map(({ turns }) => turns)));
     reader.children[1 + pair.indexOf(open)]?.classList.add("open");

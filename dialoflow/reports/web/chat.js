@@ -4,7 +4,7 @@ import { html } from "./dom.js";
 import { NO_TEXT, counted, figure, findingTag, moment, systemName } from "./format.js";
 import { markButtons } from "./marks.js";
 import { moveOf, movePicture, pathFigure, similarityNote } from "./path.js";
-import { searchTerms, turnOfInterest } from "./query.js";
+import { searchTerms } from "./query.js";
 import { columnsOf, metric, report, transcriptOf } from "./report.js";
 
 const TURNS_IN_VIEW = 5;
@@ -86,7 +86,8 @@ function withoutText({ replies }) {
   ];
 }
 
-export function chatView(conversation, settings) {
+/** `first` is the turn to start at, so that a pair shows the same one. */
+export function chatView(conversation, settings, first) {
   const terms = searchTerms(settings.get("search"));
   const transcript = transcriptOf(conversation);
   const replies = new Map(transcript.replies.map((reply) => [reply.index, reply]));
@@ -107,8 +108,7 @@ export function chatView(conversation, settings) {
   turns.forEach((view, turn) =>
     ["click", "focusin"].forEach((type) => view.addEventListener(type, () => choose(turn))),
   );
-  const first = turnOfInterest(conversation, settings) ?? 0;
-  if (turns[first]) choose(first);
+  if (turns.length) choose(Math.min(first, turns.length - 1));
   const jump =
     first >= TURNS_IN_VIEW &&
     turns[first] &&

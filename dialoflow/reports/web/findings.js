@@ -18,7 +18,8 @@ export function findingsCard(shown, comparison) {
       return { name, rates, change: compared?.change, highest: Math.max(...rates.map(({ value }) => value)) };
     })
     .filter(({ highest }) => highest > 0);
-  const [, longest] = extent(rows.flatMap(({ rates }) => rates.map(({ value, high }) => high ?? value)));
+  const [, longest] = extent(rows.flatMap(({ rates }) => rates.map(({ value }) => value)));
+  const absent = Object.keys(report.findings).filter((name) => !rows.some((row) => row.name === name));
   const weight = ({ change, highest }) => Number(change === "rose") + highest;
 
   function bar(name, { value, low, high }, system) {
@@ -31,12 +32,7 @@ export function findingsCard(shown, comparison) {
         title: `${systems[system].name}: ${percent(value)} of replies${within}, in ${counted(found, "conversation")}`,
       },
       shown.length > 2 && html("bdi.note", systems[system].name),
-      html(
-        "span.track",
-        html("span.fill", { style: { width: place(value / longest) } }),
-        low !== null &&
-          html("span.whisker", { style: { left: place(low / longest), width: place((high - low) / longest) } }),
-      ),
+      html("span.track", html("span.fill", { style: { width: place(value / longest) } })),
       html("span", percent(value)),
       html("span.note", `in ${count(found)}`),
     );
@@ -62,5 +58,8 @@ export function findingsCard(shown, comparison) {
     rows.length
       ? rows.sort((first, second) => weight(second) - weight(first)).map(row)
       : html("p.nothing", "No reply has a finding."),
+    rows.length > 0 &&
+      absent.length > 0 &&
+      html("p.note.absent", `Not found: ${absent.map(findingLabel).join(", ").toLowerCase()}.`),
   );
 }

@@ -3,7 +3,7 @@ import { conversationBrowser } from "./browser.js";
 import { byId } from "./dom.js";
 import { startMarks } from "./marks.js";
 import { showOverview } from "./overview.js";
-import { report } from "./report.js";
+import { report, withTranscripts } from "./report.js";
 
 let showConversations, currentPage;
 
@@ -15,7 +15,7 @@ function route() {
     byId(`to-${page}`).ariaCurrent = page === name ? "page" : null;
   }
   if (name === "overview") showOverview(settings);
-  else (showConversations ??= conversationBrowser())(settings);
+  else withTranscripts(() => (showConversations ??= conversationBrowser())(settings));
   if (currentPage && currentPage !== name) {
     byId(name).focus();
     scrollTo(0, 0);

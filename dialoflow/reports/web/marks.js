@@ -1,6 +1,6 @@
 // A reviewer's marks. They are tied to what was said, so they outlive a reload and a rewritten report.
 import { byId, html } from "./dom.js";
-import { conversations, systems, transcriptOf } from "./report.js";
+import { conversations, systems, transcriptOf, withTranscripts } from "./report.js";
 
 export const RATINGS = { good: 1, bad: 0 };
 const WHOLE = "conversation";
@@ -94,7 +94,7 @@ function download() {
 }
 
 export function startMarks() {
-  byId("export").addEventListener("click", download);
+  byId("export").addEventListener("click", () => withTranscripts(download));
   addEventListener("storage", load); // Another tab has marked something.
   load();
 }

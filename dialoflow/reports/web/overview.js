@@ -8,10 +8,11 @@ import { findingsCard } from "./findings.js";
 import { NO_TEXT, counted } from "./format.js";
 import { histogramCard } from "./histogram.js";
 import { selected } from "./query.js";
-import { conversations, report, systems } from "./report.js";
+import { conversations, report, systems, withTranscripts } from "./report.js";
 import { timelineCards } from "./timeline.js";
 
 const WORST_SHOWN = 3;
+const MOST_SYSTEMS = 16; // A folder of transcripts has as many systems as files.
 const ABOUT =
   "Scores come from a model that reads how each reply fits its conversation. They are meant for comparing " +
   "systems over many conversations, and know nothing of truth or safety. Check them against some marks of your own.";
@@ -20,21 +21,29 @@ function worstCard(pair) {
   const filters = pair ? { system: systems[pair.candidate].name } : {};
   const settings = new URLSearchParams(filters);
   const worst = selected(settings).slice(0, WORST_SHOWN);
+  const entries = html(".entries");
+  withTranscripts(() => entries.append(...worst.map((conversation) => listEntry(conversation, settings))));
   return card(
     "Worst conversations",
     "Places to look, not verdicts: one score is noisy.",
     html("a", { href: listLink(filters) }, "See all"),
-    html(
-      ".entries",
-      worst.map((conversation) => listEntry(conversation, settings)),
-    ),
+    entries,
   );
 }
 
-function notices() {
+function bestAndWorst() {
+  return report.ranking.filter((_, rank) => rank < MOST_SYSTEMS / 2 || rank >= systems.length - MOST_SYSTEMS / 2);
+}
+
+function notices(pair) {
   const unscored = conversations.filter(({ score }) => score === null).length;
   return [
-    report.warnings.map((warning) => html("p.notice", warning)),
+    !pair &&
+      systems.length > MOST_SYSTEMS &&
+      html(
+        "p.notice",
+        `The figures show the ${MOST_SYSTEMS / 2} best and the ${MOST_SYSTEMS / 2} worst of ${counted(systems.length, "system")}.`,
+      ),
     unscored > 0 &&
       html(
         "p.notice",
@@ -54,7 +63,7 @@ export function showOverview(settings) {
     (known) => systems[known.baseline].name === baseline && systems[known.candidate].name === candidate,
   );
   const pair = asked?.comparison ? asked : null;
-  const shown = pair ? [pair.baseline, pair.candidate] : report.ranking;
+  const shown = pair ? [pair.baseline, pair.candidate] : bestAndWorst();
   const canPick = !report.is_comparison && systems.length > 1;
   const focused = document.activeElement.closest(".picker select")?.ariaLabel;
   const refusal =
@@ -64,8 +73,9 @@ export function showOverview(settings) {
     byId("overview"),
     canPick && systemPicker(baseline, candidate),
     baseline && candidate && baseline !== candidate && !pair && html("p.notice", refusal),
-    answer(pair),
-    notices(),
+    report.warnings.map((warning) => html("p.notice", warning)),
+    answer(pair, shown),
+    notices(pair),
     html(
       ".cards",
       findingsCard(shown, pair?.comparison),

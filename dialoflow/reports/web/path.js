@@ -2,7 +2,7 @@
 import { html, oneTabStop, show, svg } from "./dom.js";
 import { extent } from "./report.js";
 
-const [PATH_WIDTH, PATH_HEIGHT, PATH_MARGIN, NODE_RADIUS] = [320, 220, 20, 9];
+const [PATH_WIDTH, PATH_HEIGHT, PATH_MARGIN, NODE_RADIUS] = [280, 220, 18, 9];
 const TURNS_DRAWN = 12;
 
 /** `gap` is left free at the tip, for the circle that stands there. */
@@ -120,10 +120,7 @@ function pathDrawing({ path, messages }, flagged, chosen, onPick) {
       ),
     ),
     html(".legend", html("span.key.real", "Real move"), html("span.key.predicted", "Predicted move")),
-    html(
-      "p.note",
-      `${part}A circle is the context after a turn. This flat view keeps ${Math.round(100 * path.shown)}% of the movement.`,
-    ),
+    html("p.note", `${part}Flattened to ${Math.round(100 * path.shown)}% of the movement, so gaps shrink.`),
   ];
 }
 

@@ -5,6 +5,12 @@ export const report = JSON.parse(byId("figures").textContent);
 export const { conversations, systems, metric } = report;
 conversations.forEach((conversation, number) => (conversation.number = number));
 
+/** The transcripts end the file, so the answer shows while the browser is still reading them. */
+export function withTranscripts(work) {
+  if (document.readyState === "loading") addEventListener("DOMContentLoaded", work, { once: true });
+  else work();
+}
+
 let lines;
 const parsed = [];
 

@@ -8,7 +8,7 @@ import { roundSteps } from "./scale.js";
 
 const [MINUTE, HOUR, DAY] = [60e3, 3600e3, 86400e3];
 const FIRST_MONDAY = 4 * DAY;
-const [MOST_PERIODS, FEWEST_A_PERIOD, TIME_LABELS] = [45, 8, 4];
+const [MOST_PERIODS, FEWEST_A_PERIOD, TIME_LABELS] = [45, 4, 4];
 
 const evenly = (name, length, parts, origin = 0) => ({
   name,
@@ -46,12 +46,8 @@ function periodFor(timed) {
 function lineChart(periods, period, shown, { valueOf, write, floor, filters }) {
   const numbers = [...periods.keys()].sort((first, second) => first - second);
   const slots = numbers.at(-1) - numbers[0] + 1;
-  const values = new Map(
-    numbers.map((number) => [
-      number,
-      shown.map((system) => valueOf(periods.get(number).filter((conversation) => conversation.system === system))),
-    ]),
-  );
+  const membersOf = (number, system) => periods.get(number).filter((conversation) => conversation.system === system);
+  const values = new Map(numbers.map((number) => [number, shown.map((system) => valueOf(membersOf(number, system)))]));
   const known = [...values.values()].flat().filter((value) => value !== null);
   if (!known.length) return html("p.nothing", "Nothing to draw.");
   const [least, most] = extent(known);
@@ -64,11 +60,17 @@ function lineChart(periods, period, shown, { valueOf, write, floor, filters }) {
   function line(system, at) {
     const points = numbers
       .filter((number) => values.get(number)[at] !== null)
-      .map((number) => [x(number), y(values.get(number)[at])]);
+      .map((number) => ({
+        cx: x(number),
+        cy: y(values.get(number)[at]),
+        class: membersOf(number, system).length < FEWEST_A_PERIOD && "sparse",
+      }));
+    const segment = (from, to) =>
+      svg("line", { x1: from.cx, y1: from.cy, x2: to.cx, y2: to.cy, class: from.class || to.class });
     return svg(
       `g.line.${series(system)}`,
-      points.slice(1).map(([x2, y2], before) => svg("line", { x1: points[before][0], y1: points[before][1], x2, y2 })),
-      points.map(([cx, cy]) => svg("circle", { cx, cy, r: 3 })),
+      points.slice(1).map((point, before) => segment(points[before], point)),
+      points.map((point) => svg("circle", { ...point, r: 3 })),
     );
   }
   function periodLink(number) {
@@ -130,7 +132,12 @@ export function timelineCards(shown, firstFinding) {
   const first = found.includes(firstFinding) ? firstFinding : ANY_FINDING;
   drawFindings(first);
   return [
-    card(`${metric.label} over time`, `The mean by ${period.name} (UTC).${untimed}`, legend(shown), scores),
+    card(
+      `${metric.label} over time`,
+      `The mean by ${period.name} (UTC). Faint: under ${FEWEST_A_PERIOD} conversations.${untimed}`,
+      legend(shown),
+      scores,
+    ),
     found.length > 0 &&
       card(
         "Findings over time",
