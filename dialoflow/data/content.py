@@ -17,14 +17,14 @@ _REASONING_END = re.compile(r"\n</think>[^\S\n]*(\n|\Z)")
 
 def is_blank(text: str) -> bool:
     """Whether a reader would see nothing."""
-    return _VISIBLE.search(text) is None
+    return not "!" <= text < "\x7f" and _VISIBLE.search(text) is None  # Most text opens with a visible character.
 
 
 def trimmed(text: str) -> str:
     """Without the space around it, but for the indentation of a first line of code."""
     text = text.rstrip()
     bare = text.lstrip()
-    if len(bare) == len(text):
+    if bare == text:
         return text
     indentation = text[: -len(bare)].rpartition("\n")[2]
     is_block = not indentation.replace("    ", "").strip("\t") or "\n " in bare or "\n\t" in bare

@@ -71,7 +71,8 @@ def _transcripts(source: Iterable[Line], cast: Cast, options: ReadOptions) -> Ro
     """A rule, a heading, or more empty lines than stand between the file's first two messages, ends a dialogue."""
     first_line, gap, usual_gap, ruled, strays = 0, 0, None, False, 0
     lines: list[str] = []
-    for number, (text, label, is_code) in enumerate(source, 1):
+    for number, line in enumerate(source, 1):
+        text, label, is_code = line.text, line.label, line.is_code
         if not is_code and not text.strip():
             gap += 1
             continue

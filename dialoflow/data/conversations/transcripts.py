@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -41,7 +42,8 @@ class Label(NamedTuple):
     end: int
 
 
-class Line(NamedTuple):
+@dataclass(slots=True)
+class Line:
     text: str
     label: Label | None
     is_code: bool
@@ -193,7 +195,8 @@ def parse_transcript(texts: Iterable[str], bot_role: str | None, left_out: Count
         lines = spoken
     openings = {index: line.label for index, line in enumerate(lines) if line.label and cast.opens(line.label)}
     # A `user: admin` just above the next `User:` is the end of the reply.
-    for (index, label), (_, following) in pairwise(list(openings.items())):
+    has_lower_case = any(map(str.islower, {label.speaker for label in openings.values()}))
+    for (index, label), (_, following) in pairwise(list(openings.items()) if has_lower_case else ()):
         is_misspelled = label.speaker.islower() and not following.speaker.islower()
         if index and label.name == following.name and is_misspelled and not label.time:
             del openings[index]
@@ -203,7 +206,8 @@ def parse_transcript(texts: Iterable[str], bot_role: str | None, left_out: Count
             f"the text {stray[:40]!r} has no speaker, such as 'User:', and no __eou__; "
             "if it is one message, name its speaker's column with --speaker-column"
         )
+    rest = [line.text for line in lines]
     return [
-        (label, "\n".join([lines[start].text[label.end :], *(line.text for line in lines[start + 1 : end])]))
+        (label, (rest[start] if end == start + 1 else "\n".join(rest[start:end]))[label.end :])
         for label, (start, end) in zip(openings.values(), pairwise(starts), strict=True)
     ]
