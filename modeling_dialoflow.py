@@ -413,7 +413,13 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         return output | {f"{name}_loss": mean for name, mean in means.items()}
 
     def _reply_step(
-        self, plan: ReplyPlan, input_ids: Tensor, mask: Tensor | None, cache: Cache, keep: int, shown: dict[str, bool]
+        self,
+        plan: ReplyPlan,
+        input_ids: Tensor,
+        mask: Tensor | None,
+        cache: Cache | None,
+        keep: int | Tensor,
+        shown: dict[str, bool],
     ) -> DialoFlowOutput:
         ids, states, output = self._continue(input_ids, mask, cache, shown)
         if plan.bias is None and ids.shape[1] >= (end := plan.prompt_length):

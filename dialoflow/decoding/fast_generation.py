@@ -68,7 +68,13 @@ class FastGeneration(UnpaddedModel):
             return super()._run_loop(prompts, generation_config, *args, **kwargs)
 
     def _reply_step(
-        self, plan: ReplyPlan, input_ids: Tensor, mask: Tensor | None, cache: Cache, keep: int, shown: dict[str, bool]
+        self,
+        plan: ReplyPlan,
+        input_ids: Tensor,
+        mask: Tensor | None,
+        cache: Cache | None,
+        keep: int | Tensor,
+        shown: dict[str, bool],
     ) -> DialoFlowOutput:
         if not isinstance(cache, SharedPromptCache):
             return super()._reply_step(plan, input_ids, mask, cache, keep, shown)

@@ -56,7 +56,9 @@ def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsP
 def with_draw_from_top_k(processors: LogitsProcessorList) -> LogitsProcessorList | None:
     """The processors with the draw as their last, or None where a rule after the top k needs all tokens."""
     deciding = [at for at, processor in enumerate(processors) if type(processor) not in _BLIND_TO_TOKENS]
-    last = processors[deciding[-1]] if deciding else None
+    if not deciding:
+        return None
+    last = processors[deciding[-1]]
     if type(last) is not TopKLogitsWarper or last.filter_value != -torch.inf:
         return None
     draw = DrawFromTopK(last.top_k, LogitsProcessorList(processors[deciding[-1] + 1 :]))

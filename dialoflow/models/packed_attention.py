@@ -27,7 +27,7 @@ class PackedSwaps:
 
     def __init__(self, config: DialoFlowConfig, dialogues: Dialogues, swaps: Swaps) -> None:
         self.ids = swaps.ids
-        is_context = self.ids == config.context_token_id
+        is_context = self.ids == self.ids.new_tensor(config.context_token_id)
         self.starts, self.swaps, offsets = runs(is_context.roll(1))
         replaced_starts = dialogues.turn_starts[swaps.turns[self.swaps]]
         self.history_lengths = dialogues.positions[replaced_starts]
