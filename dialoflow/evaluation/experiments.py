@@ -7,12 +7,13 @@ import random
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions
 from dialoflow.evaluation.flat import load_flat
-from dialoflow.evaluation.reply_files import evaluation_text, read_test_set, score_file, summarize
+from dialoflow.evaluation.matching import Context
+from dialoflow.evaluation.reply_files import ScoredReplies, evaluation_text, read_test_set, score_file, summarize
+from dialoflow.evaluation.results import Evaluation
 from dialoflow.models.loading import load_for_replies
 from dialoflow.replies.files import PRESETS, reply_to_rows
 from dialoflow.reports.history import plot_by_history
@@ -42,7 +43,7 @@ def run_experiments(
     flat_model: str | None = None,
     test_dialogues: int | None = None,
     meteor: bool = False,
-) -> dict[str, Any]:
+) -> Evaluation:
     """`words` are those of `dialoflow train`. Whatever an earlier call finished is kept."""
     for extra in ("matplotlib", "nltk", *["pycocoevalcap"] * meteor):  # Now, and not after hours of training.
         import_module(extra)
@@ -54,9 +55,9 @@ def run_experiments(
     wanted = {row["id"] for row in contexts}
     histories = [row for row in reply_contexts(read_dialogues(test_path, ReadOptions())) if row["id"] in wanted]
 
-    scored, training = dict[str, Any](), dict[str, Any]()
+    scored, training = dict[str, ScoredReplies](), dict[str, dict[str, float]]()
 
-    def results(names: Sequence[str]) -> dict[str, Any]:
+    def results(names: Sequence[str]) -> Evaluation:
         found = summarize(contexts, ((name, scored[name]) for name in names), _PRESET)
         for system in found["systems"]:
             system["training"] = training[system["system"]]
@@ -79,7 +80,7 @@ def run_experiments(
     return found
 
 
-def _sample(contexts: list[dict[str, Any]], count: int | None, seed: int) -> list[dict[str, Any]]:
+def _sample(contexts: list[Context], count: int | None, seed: int) -> list[Context]:
     owners = [row.get("dialogue_id", row["id"]) for row in contexts]
     dialogues = list(dict.fromkeys(owners))
     chosen = set(random.Random(seed).sample(dialogues, min(count or len(dialogues), len(dialogues))))
@@ -100,7 +101,7 @@ def _train(words: list[str]) -> dict[str, float]:
     return json.loads((folder / RESULTS_FILE).read_text(encoding="utf-8"))
 
 
-def experiments_text(found: dict[str, Any]) -> str:
+def experiments_text(found: Evaluation) -> str:
     rows = [["validation", *_VALIDATION]]
     for system in found["systems"]:
         values = (system["training"].get(f"eval_{name}") for name in _VALIDATION)

@@ -1,7 +1,5 @@
 """Replies from the flat baseline, on the decoder that DialoFlow's replies take."""
 
-from typing import Any
-
 from torch import Tensor
 
 from dialoflow.models.registration import DialoFlowForConversation
@@ -14,11 +12,11 @@ from tokenization_dialoflow import DialoFlowTokenizer
 class _FlatReplier(DialoFlowForConversation):
     """An untrained `from_gpt2` model predicts what its GPT-2 does, and decodes faster."""
 
-    def _checked_prompts(self, prompts: Any, attention_mask: Tensor | None) -> Tensor:
+    def _checked_prompts(self, prompts: Tensor, attention_mask: Tensor | None) -> Tensor:
         return prompts  # They have no markers.
 
 
-def load_flat(path: str) -> tuple[Any, DialoFlowTokenizer]:
+def load_flat(path: str) -> tuple[DialoFlowForConversation, DialoFlowTokenizer]:
     device = best_device()
-    model: Any = _FlatReplier.from_gpt2(path, objective="flat")
+    model = _FlatReplier.from_gpt2(path, objective="flat")
     return narrow_for_replies(model, resolve_dtype("auto", device)).to(device), FlatTokenizer.from_gpt2(path)

@@ -195,7 +195,7 @@ class FlowModel(nn.Module):
     @torch.no_grad()
     def read_states(self, dialogues: Sequence[Sequence[Turn]], states: Sequence[Tensor]) -> list[Reading]:
         """The cheap half of `read`. What it says of an utterance depends on none that come later."""
-        found = {}
+        found: dict[int, Tensor] = {}
         spoken = [index for index, turns in enumerate(dialogues) if turns]
         for batch in self.backbone.batches([len(states[index]) for index in spoken], _UTTERANCES_A_PASS):
             indices = [spoken[place] for place in batch]

@@ -115,7 +115,7 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
         validation.pop()
 
     if settings.streaming:
-        rows = list(islice(_read(train_paths, replace(options, left_out=Counter())), _STREAM_PREVIEW))
+        rows = list(islice(_read(train_paths, options.uncounted()), _STREAM_PREVIEW))
     else:
         rows = list(_read(train_paths, options))
     if not validation_paths:
@@ -128,7 +128,7 @@ def load_corpus(settings: DataSettings, seed: int) -> Corpus:
         among = f"the first {len(rows):,} training dialogues" if settings.streaming else "the training data"
         logger.warning(f"{overlap:,} validation dialogues also stand in {among}. Training leaves them out.")
 
-    excluded = set(map(fingerprint, _read(locate(settings.exclude_file), replace(options, left_out=Counter()))))
+    excluded = set(map(fingerprint, _read(locate(settings.exclude_file), options.uncounted())))
     if excluded and not settings.streaming:
         count = sum(fingerprint(row) in excluded for row in rows)
         options.left_out["training dialogues that stand in exclude_file"] += count

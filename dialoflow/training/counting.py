@@ -99,7 +99,7 @@ class CountingTrainer(ResumableTrainer):
 
     @property
     def left_out(self) -> Counter[str]:
-        return getattr(self.data_collator, "left_out", Counter())
+        return left_out_by(self.data_collator)
 
     def _setting(self, name: str) -> Any:
         return getattr(self.args, name, getattr(DialoFlowTrainingArguments, name))
@@ -207,7 +207,7 @@ class CountingTrainer(ResumableTrainer):
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         metrics = totals.loss_metrics(self._loss_weights(), self._sum_across_ranks)
         checks = totals.flow_checks(self._sum_across_ranks) if self.has_flow else {}
-        report_left_out(getattr(dataloader.collate, "left_out", Counter()), "Left out of the evaluation")
+        report_left_out(left_out_by(dataloader.collate), "Left out of the evaluation")
         if "swap_rate" in checks:
             config.flow_checks = {name: round(value, 4) for name, value in checks.items()}
         self._last_evaluation = metrics | checks
@@ -267,6 +267,11 @@ class CountingTrainer(ResumableTrainer):
             super().create_model_card(*args, **kwargs)
         elif self.is_world_process_zero():
             CountingTrainer._describe(self, self.args.output_dir)
+
+
+def left_out_by(collator: object) -> Counter[str]:
+    """A collator of the user's own may count nothing."""
+    return getattr(collator, "left_out", Counter[str]())
 
 
 def _context_norms(model: nn.Module) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor, nn
 from transformers import TrainingArguments
-from transformers.trainer_utils import TrainOutput
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from configuration_dialoflow import LOSS_NAMES
 from dialoflow.data.turns import Turn
@@ -19,7 +19,7 @@ from dialoflow.models.flow_model import FlowModel
 from dialoflow.runtime.files import write_whole
 from dialoflow.training.arguments import DialoFlowTrainingArguments, data_seed
 from dialoflow.training.batches import DialogueBatches, is_stream, rows_in_order
-from dialoflow.training.counting import Batch, CountingTrainer
+from dialoflow.training.counting import Batch, CountingTrainer, left_out_by
 from dialoflow.training.head_card import head_card
 from dialoflow.training.rows import Swap, TrainingRow, utterances_in
 from dialoflow.training.states import Example, StateCache
@@ -39,7 +39,6 @@ def head_defaults(with_adapters: bool) -> dict[str, Any]:
         "per_device_eval_batch_size": 32,
         "weight_decay": 0.05,
         "swap_rate": 1.0,
-        "metric_for_best_model": "ranking_loss",
     }
 
 
@@ -76,6 +75,7 @@ class FlowModelTrainer(CountingTrainer):
             `output_dir`, until `remove_states` is called.
     """
 
+    train_dataset: Iterable[TrainingRow]
     new_layers = ("history", "flow")
     speed_unit = ("utterances", "flow")
 
@@ -83,6 +83,8 @@ class FlowModelTrainer(CountingTrainer):
         self, model: FlowModel, args: TrainingArguments | None = None, *, states_cache: str | None = None, **kwargs: Any
     ) -> None:
         args = args or DialoFlowTrainingArguments(**head_defaults(bool(model.adapters)))
+        if args.metric_for_best_model == "generation_loss":  # The default, which a head does not have.
+            args.metric_for_best_model = "ranking_loss"
         super().__init__(model, args, HeadCollator(), **kwargs)
         if self.is_fsdp_enabled or args.activation_checkpointing:
             raise ValueError(
@@ -108,10 +110,11 @@ class FlowModelTrainer(CountingTrainer):
         if self.train_dataset is None:
             raise ValueError("There is no data set to run on.")
         given, seed = self.train_dataset, data_seed(self.args)
+        order = None if self.args.train_sampling_strategy == "sequential" else (seed,)
         try:
             if self.states and not is_stream(given):
                 if not self.states.by_text:  # A swap's state depends on its history, so all epochs get the same swaps.
-                    self.train_dataset = list(with_swaps(rows_in_order(given, (seed,)), self._swap_rate(), str(seed)))
+                    self.train_dataset = list(with_swaps(rows_in_order(given, order), self._swap_rate(), str(seed)))
                 self.states.fill(self._examples(self.train_dataset), self.accelerator, self.left_out)
             if self.model.config.fresh_heads and not resume_from_checkpoint:
                 self._take_statistics()
@@ -126,8 +129,8 @@ class FlowModelTrainer(CountingTrainer):
         states = self._cached(batch) or self.model.encode(batch["dialogues"], Counter())
         self.model.history.standardize_by(torch.cat(states))
 
-    def evaluation_loop(self, dataloader: DialogueBatches, *args: Any, **kwargs: Any) -> Any:
-        self._cuts = getattr(dataloader.collate, "left_out", Counter())
+    def evaluation_loop(self, dataloader: DialogueBatches, *args: Any, **kwargs: Any) -> EvalLoopOutput:
+        self._cuts = left_out_by(dataloader.collate)
         try:
             if self.states and not is_stream(dataloader.dataset):
                 rows = replace(dataloader, collate=lambda rows: rows[0], batch_size=1, rank=0, ranks=1)

@@ -1,11 +1,14 @@
 """LoRA on the backbone, with all of DialoFlow's own layers trained and saved whole."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from modeling_dialoflow import NEW_LAYERS
+from modeling_dialoflow import NEW_LAYERS, DialoFlowForConversation
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
 
 
-def lora_config(model: Any, **options: Any) -> Any:
+def lora_config(model: DialoFlowForConversation, **options: Any) -> LoraConfig:
     """A `peft.LoraConfig` for `get_peft_model`. `options` are its own, such as `r` and `lora_alpha`."""
     from peft import LoraConfig
 

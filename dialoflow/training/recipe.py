@@ -48,10 +48,11 @@ class ModelSettings:
 
 @dataclass
 class DataSettings(ReadOptions):
-    """The reader's options are flags too, but for the two that a run sets itself."""
+    """The reader's options are flags too, but for those that a run sets itself."""
 
     split: str = field(default="train", init=False)
     left_out: Counter[str] = field(default_factory=Counter, init=False)
+    understood: None = field(default=None, init=False)
     train_file: list[str] = field(default_factory=list)
     validation_file: list[str] = field(default_factory=list)
     exclude_file: list[str] = field(default_factory=list)
@@ -67,8 +68,9 @@ class DataSettings(ReadOptions):
     overwrite_output_dir: bool = False
 
     def read_options(self) -> ReadOptions:
-        given = {item.name: getattr(self, item.name) for item in fields(ReadOptions)}
-        return ReadOptions(**given | {"split": self.train_split, "left_out": Counter()})
+        given = flag_values(self)
+        shared = {item.name: given[item.name] for item in fields(ReadOptions) if item.name in given}
+        return ReadOptions(split=self.train_split, **shared)
 
 
 _KINDS: Any = (ModelSettings, DataSettings, DialoFlowTrainingArguments)

@@ -6,6 +6,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -76,7 +77,9 @@ class StateCache:
             with safe_open(path, "pt") as file:
                 table, ends = file.get_tensor("states"), file.get_tensor("ends").tolist()
                 left_out.update(json.loads(file.metadata()["left_out"]))
-            self.found |= {key: (table, *span) for key, *span in zip(keys, [0, *ends[:-1]], ends, strict=True)}
+            self.found |= {
+                key: (table, start, end) for key, (start, end) in zip(keys, pairwise([0, *ends]), strict=True)
+            }
 
     @torch.no_grad()
     def _encode(self, pieces: Sequence[Example], path: Path) -> None:

@@ -24,7 +24,7 @@ _WORD_PRIOR_DIALOGUES = 5000
 class DialoFlowTrainer(CountingTrainer):
     """Trains on data sets or streams with a `messages` column. It takes the arguments of `Trainer`."""
 
-    new_layers = NEW_LAYERS
+    new_layers: tuple[str, ...] = NEW_LAYERS
     collator_class = DialoFlowCollator
 
     def __init__(

@@ -130,6 +130,13 @@ def test_cached_states_give_the_figures_of_a_stream_that_is_encoded_as_it_comes(
     assert figures(trainer.evaluate()) == pytest.approx(cached, abs=1e-4)
 
 
+def test_the_best_head_is_chosen_by_its_ranking_loss(folders, tmp_path):
+    settings = {"eval_strategy": "steps", "save_strategy": "steps", "eval_steps": 1, "save_steps": 1}
+    trainer = trained(folders["bert"], tmp_path, load_best_model_at_end=True, **settings)
+    losses = [line["eval_ranking_loss"] for line in trainer.state.log_history if "eval_loss" in line]
+    assert trainer.model.flow_checks and trainer.evaluate()["eval_ranking_loss"] == pytest.approx(min(losses))
+
+
 def test_a_head_trains_on_a_stream_with_adapters_in_bf16(command, folders, write, tmp_path):
     words = ["train", "--model_name_or_path", folders["llama"], "--train_file", write("a.jsonl", ROWS), "--streaming"]
     command(*words, "--lora_rank", 2, "--max_steps", 3, "--bf16", "--output_dir", tmp_path / "out")

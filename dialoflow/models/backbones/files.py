@@ -17,7 +17,7 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     if Path(name).is_dir():
         return Path(name), None
     if Path(name).is_absolute() or name.startswith("."):
-        raise ValueError(f"The backbone's folder {name} does not exist. Say where it is now with `backbone=`.")
+        raise ValueError(f"The backbone's folder {name} does not exist. Name its new place with --backbone.")
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
     if not any(folder.glob("model*.safetensors")):
         snapshot_download(name, revision=folder.name, allow_patterns=_PICKLES)
