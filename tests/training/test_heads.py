@@ -79,7 +79,7 @@ def test_a_head_learns_from_states_computed_once_and_every_command_takes_it(
     logs = write("good.jsonl", good), write("bad.jsonl", bad)
     scores = [sum(row["flow_score"] for row in json_lines(command("score", head, log).out)) for log in logs]
     assert scores[0] < scores[1]
-    assert json.loads(command("compare", head, *logs, "--json").out)["verdict"] == "worse"
+    assert json.loads(command("compare", head, *logs, "--json", code=1).out)["verdict"] == "worse"
     rated = write("rated.jsonl", [row | {"rating": rating} for rows, rating in ((good, 5), (bad, 1)) for row in rows])
     command("calibrate", head, rated, "--output", tmp_path / "calibration.safetensors")
     calibrated = json_lines(command("score", head, rated, "--calibration", tmp_path / "calibration.safetensors").out)
