@@ -53,6 +53,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     args, unknown = parser.parse_known_args(words)
     if args.command == "train":  # Its flags are `TrainingArguments`, which only transformers knows.
         args.words = words[1:]
+        if not args.words:
+            parser.error("train needs a recipe, or --train_file and --output_dir")
     elif args.command == "experiments":
         args.words = unknown
     elif unknown:

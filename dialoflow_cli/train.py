@@ -21,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not args.words:
-        raise ValueError("give a recipe, or --train_file and --output_dir")
     from dialoflow.training.run import run_training
 
     if (metrics := run_training([word for word in args.words if word != "--json"])) is not None:

@@ -24,7 +24,7 @@ _DIALOGUE = (
     *("content", "text"),
 )
 _SPEAKER = ("role", "speaker", "from", "sender", "agent", "author")
-_TEXT = ("content", "text", "value", "message", "utterance", "body", "parts", "msg")
+_TEXT: tuple[str, ...] = ("content", "text", "value", "message", "utterance", "body", "parts", "msg")
 _TEXT += _compounds("message utterance", "text content body")
 _USER = _compounds("user human customer client", "input message msg query question prompt text utterance said")
 _USER += ("question", "input", "prompt", "query", "instruction", "request")

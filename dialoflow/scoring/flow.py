@@ -99,7 +99,7 @@ class FlowScorer:
         """
         path = os.fspath(path or DEFAULT_SCORER)
         if is_flow_model(path):
-            head = FlowModel.from_pretrained(path, backbone and os.fspath(backbone), dtype, device)
+            head = FlowModel.from_pretrained(path, os.fspath(backbone) if backbone else None, dtype, device)
             judge = SignalJudge.load(path) if Path(path, JUDGE_FILE).is_file() else None
             return cls(head, None, protocol, dtype, allow_unvalidated, batch_tokens, judge)
         if backbone:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class SignalJudge:
     weights: Array
     bias: Array
     off_topic_below: Array
-    reads_vectors: ClassVar[bool] = True
+    reads_vectors = True
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:

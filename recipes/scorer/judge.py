@@ -1,9 +1,10 @@
 """Fit the default scorer's judge: a fixed mix of signals, and a small correction from people's ratings."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy
 import yaml
@@ -50,7 +51,8 @@ class RatedSet:
 
 
 def read_rated(scorer: FlowScorer, source: Path) -> RatedSet:
-    rows = [row for row in read_dialogues(source, ReadOptions()) if rating_of(row, None, Counter()) is not None]
+    read: Iterator[Any] = read_dialogues(source, ReadOptions())
+    rows = [row for row in read if rating_of(row, None, Counter()) is not None]
     pairs = [(row, reading) for row, reading in zip(rows, scorer.read(rows), strict=True) if reading.bot_turns]
     ratings = numpy.array([rating_of(row, None, Counter()) for row, _ in pairs])
     return RatedSet([row for row, _ in pairs], ratings, [reading for _, reading in pairs])

@@ -41,8 +41,8 @@ def shared_columns(rows: Sequence[Record], without: Iterable[str | None] = ()) -
         for name, value in row.items():
             if value is not None and value != "":
                 values.setdefault(name, []).append(value)
-    for name in without:
-        values.pop(name or "", None)
+    for unwanted in without:
+        values.pop(unwanted or "", None)
     return {name: cells[0] if cells.count(cells[0]) == len(cells) else cells for name, cells in values.items() if cells}
 
 

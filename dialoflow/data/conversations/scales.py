@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, time
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dialoflow.data.columns import NO_MESSAGE_TIME, cell_text, name_columns
 from dialoflow.data.conversations.times import Moment, looks_like_a_time, seconds_of
@@ -37,7 +37,8 @@ class Scale(NamedTuple):
 
     def steps(self) -> Counter[str]:
         """How often it goes `up` and `down` from row to row, and how often clocks may have been put `back`."""
-        moments = [moment for moment in self.moments if moment is not None] or [None] * len(self.known)
+        moments: list[Any] = [moment for moment in self.moments if moment is not None]
+        moments = moments or [None] * len(self.known)
         steps, at_night = Counter[str](), Counter[str]()
         for (one, other), times in zip(pairwise(self.known), pairwise(moments), strict=True):
             if one != other:

@@ -37,7 +37,7 @@ class Call:
 class Mark(NamedTuple):
     """A message with text. `digest` stands for it and all before it, and `pair` for it and the one before it."""
 
-    index: int
+    place: int
     is_bot: bool
     digest: int
     pair: int
@@ -108,11 +108,11 @@ def _linked(calls: list[Call], bot_role: str | None) -> list[_Step]:
     for index, call in enumerate(calls):
         request = call.request or []
         whole = marks_of([*request, *call.reply], bot_role)
-        marks = [mark for mark in whole if mark.index < len(request)]
+        marks = [mark for mark in whole if mark.place < len(request)]
         parent, start = by_response.get(call.previous or ""), 0
         for mark in reversed(marks if parent is None else ()):
-            if mark.index < len(request) - 1 and (parent := ended.get(mark.digest, ended.get(mark.pair))) is not None:
-                start = mark.index + 1
+            if mark.place < len(request) - 1 and (parent := ended.get(mark.digest, ended.get(mark.pair))) is not None:
+                start = mark.place + 1
                 break
         steps.append(_Step(call, marks, parent, start))
         for mark in whole[-1:]:
@@ -123,12 +123,12 @@ def _linked(calls: list[Call], bot_role: str | None) -> list[_Step]:
 def _adopted(steps: list[_Step]) -> list[_Step]:
     """A call that repeats nothing follows the call before it, unless the session's calls do repeat their history."""
     repeats = any(
-        step.parent is not None and any(not mark.is_bot and mark.index >= step.start for mark in step.marks)
+        step.parent is not None and any(not mark.is_bot and mark.place >= step.start for mark in step.marks)
         for step in steps
     )
     for index, step in enumerate(steps[1:], 1):
         before = steps[index - 1]
-        replies = [mark.index for mark in step.marks if mark.is_bot and mark.index < step.marks[-1].index]
+        replies = [mark.place for mark in step.marks if mark.is_bot and mark.place < step.marks[-1].place]
         has_history = bool(replies) and not step.marks[0].is_bot
         is_same_turn = step.call.trace and step.call.trace == before.call.trace and step.asked == before.asked
         if step.parent is not None:
@@ -169,7 +169,7 @@ def threads(calls: list[Call], is_in_order: bool, options: ReadOptions) -> Itera
             step = steps[index]
             # An app drops a failed exchange from the history, but the user went through it.
             siblings = [steps[other] for other in children[step.parent] if other < index and step.parent is not None]
-            asked = {mark.text for mark in step.marks if mark.index >= step.start}
+            asked = {mark.text for mark in step.marks if mark.place >= step.start}
             path += [
                 other
                 for other in siblings

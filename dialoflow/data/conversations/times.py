@@ -84,7 +84,7 @@ def _parser() -> Any:
 
     class Words(parser.parserinfo):
         JUMP = [*parser.parserinfo.JUMP, "de", "à", "um", "om", "alle", "às"]
-        MONTHS = [
+        MONTHS: list[Any] = [
             (*english, *others.split()) for english, others in zip(parser.parserinfo.MONTHS, _MONTHS, strict=True)
         ]
 

@@ -22,7 +22,7 @@ def _calls(run: Record, options: ReadOptions, above: Call | None = None) -> Iter
     for name, feedback in expect(decoded(run.get("feedback_stats") or None), dict, "feedback_stats").items():
         row.setdefault(name, expect(feedback, dict, "feedback").get("avg"))
     span = cell_text(run.get("id"))
-    parent = cell_text(run.get("parent_run_id")) or (above and above.span)
+    parent = cell_text(run.get("parent_run_id")) or (above.span if above else None)
     trace = cell_text(run.get("trace_id")) or (above and above.trace) or parent or span
     own = run if options.id_column else {"thread_id": run.get("thread_id")}
     call = Call(None, row=row, id=trace, session=session_in(options, metadata, own), trace=trace, span=span)

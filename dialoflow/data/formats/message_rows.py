@@ -48,7 +48,7 @@ class _Reader:
         name = cell_text(
             row.get(name_columns(row, self.options).id or name_columns(row, self.options).message_id or "")
         )
-        path = {}
+        path: dict[str, None] = {}
         while (parent := self.parents.get(name)) and parent in self.parents and name not in path:
             path[name], name = None, parent
         self.parents |= {below: name for below in path if below != name}
