@@ -15,9 +15,10 @@ from dialoflow.data.turns import Turn, content_digest
 
 SOURCES = (
     *("dstc9", "fed", "ji2022", "duo_wow", "llm_rubric", "mt_bench_101", "star", "taskmaster4"),
-    *("bst/test.json", "dailydialog/test.zip"),
+    *("topical_chat/test_freq.json", "dailydialog/validation.zip"),
 )
-SAMPLE = 40  # Replies for each finding.
+DIALOGUES = 150  # The most from one source.
+SAMPLE = 30  # Replies for each finding.
 # For each finding, whether it is right about a reply. A reply is named by its dialogue's digest and its index.
 LABELS = Path(__file__).with_name("findings_labels.json")
 
@@ -36,7 +37,9 @@ def flagged_replies(data_dir: Path) -> tuple[dict[Finding, list[Flagged]], int]:
     """The replies that have each finding, and the number of all replies."""
     scorer, flagged, replies = FlowScorer.from_pretrained(), defaultdict(list), 0
     for source in SOURCES:
+        # The first dialogues of the large sources served to set the thresholds.
         dialogues = held_out(data_dir, source)
+        dialogues = dialogues[DIALOGUES : 2 * DIALOGUES] or dialogues
         for turns, result in zip(dialogues, scorer.score(dialogues), strict=True):
             replies += len(result["turns"])
             for turn in result["turns"]:

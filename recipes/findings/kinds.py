@@ -20,9 +20,9 @@ LOOK_ALIKE = "real look-alike"
 TURNS_A_SOURCE = 1500  # For each speaker.
 PENALTY = 0.1
 FOLDS = 5
-# The log-odds from which a turn is of a kind, chosen so that faults are found in about one real turn in 400.
+# The log-odds from which a turn is of a kind, chosen so that faults are found in at most 0.3% of real turns.
 THRESHOLDS = Kinds(
-    error_text=-0.25, canned_fallback=-0.5, routine=-1, complaint=0.5, asks_again=-1, assent=0, greeting=-1
+    error_text=-0.25, canned_fallback=-0.5, routine=-1, complaint=0.25, asks_again=-1, assent=0, greeting=-1
 )
 LOWER_FROM_TEXT = 0.5  # Without vectors, a new wording has less to speak for it.
 

@@ -9,7 +9,7 @@ from dialoflow.scoring.findings.linear import Features, shipped
 from dialoflow.scoring.findings.text import FENCE, english_words, length_of, words_of
 
 _READ = 600  # Characters, from the end.
-_LONG_REPLY = 250  # Characters.
+_SHORT_REPLY, _LONG_REPLY = 30, 250  # Characters.
 _OPEN_MARKS = ",;([“‘/&+=-–—，、（"
 _TAG_OR_EMOTICON = re.compile(r"(?:[#@]\w{1,30}|[:;=]-?[DPpOo3(/]|<3|\b[xX]D|\+\+|-{3}|\^_?\^)\Z")
 _ELLIPSIS = re.compile(r" ?(?:\.{3}|…)\Z")
@@ -107,8 +107,10 @@ def _ends_in_running_text(prose: str) -> bool:
 def stops_midway(prose: str, earlier_open: Sequence[bool]) -> bool:
     # The classifier learned from people, who drop a stop now and then. A bot that has never done so hardly will.
     is_careful = not any(earlier_open) and len(earlier_open) + len(_SENTENCE_END.findall(prose)) >= 3
-    threshold = -1.5 if is_careful else 0.3
-    if is_careful and len(prose) > _LONG_REPLY and _ends_in_running_text(prose):
+    threshold = -1.0 if is_careful and len(prose) > _SHORT_REPLY else 0.3 if is_careful else 1.0
+    if _ELLIPSIS.search(_trimmed(prose)):
+        threshold = 2.5
+    elif is_careful and len(prose) > _LONG_REPLY and _ends_in_running_text(prose):
         threshold = -4
     return shipped("cut_off").log_odds(ending_features(prose, earlier_open))[0] > threshold
 

@@ -18,6 +18,8 @@ type Vectors = Sequence[NDArray] | NDArray
 
 LOOK_BACK = 24  # Turns.
 _ONLY_FILLER = re.compile(r"[\s.…,*_`\"'-]{0,40}")
+# Log-odds. Real bots say stranger things than the people whom the classifiers were fitted on.
+_SURE_OF_AN_ERROR, _SURE_OF_A_FALLBACK = 1.5, 0.6
 _ARTICLES = {"a", "an", "the", "my"}
 _REPEATS_ON_PURPOSE = {"times", "repeat", "song", "lyrics", "chorus", "chant"}
 
@@ -39,7 +41,8 @@ def _stock_text(exchange: Exchange) -> Finding | None:
         return "error_text"
     reply = exchange.reply
     error, fallback = reply.kinds.error_text, reply.kinds.canned_fallback
-    if max(error, fallback) <= 0 or max(error, fallback) <= _signs_of_an_answer(exchange):
+    odds = max(error - _SURE_OF_AN_ERROR, fallback - _SURE_OF_A_FALLBACK)
+    if odds <= 0 or odds <= _signs_of_an_answer(exchange):
         return None
     if error > fallback:
         return "error_text"
@@ -53,7 +56,10 @@ def _is_cut_off(exchange: Exchange) -> bool:
     if not reply.ends_open:
         return False
     judge = stops_midway if exchange.is_english and reply.reads_as_english else breaks_its_habit
-    return judge(reply.prose, [said.ends_open for said in exchange.bot_turns if said.shows_a_habit])
+    earlier = [said for said in exchange.bot_turns if said.words]
+    if 3 * sum(said.ends_open for said in earlier) <= len(earlier) + 1:  # A few cuts make no habit.
+        earlier = [said for said in earlier if not said.looks_cut]
+    return judge(reply.prose, [said.ends_open for said in earlier])
 
 
 def _is_in_another_language(exchange: Exchange) -> bool:

@@ -16,6 +16,7 @@ _SHAPES = re.compile(
     r"|(?P<constant>[A-Z]_[A-Z])|(?P<snake>[a-z]_[a-z])|(?P<status>\b[45][0-2]\d\b)|(?P<address>\b0x[\da-fA-F])"
     r"|(?P<capitals>\b[A-Z]{4})|(?P<path>/\w{1,30}/)|(?P<label>\w: )|(?P<none>[a-z,] None\b)"
 )
+_QUIZ_BLANK = re.compile(r"\b_{3,}\b")
 _CONTRACTION = re.compile(r"\b(?:can'?t|cannot|(do|does|did|is|are|was|were|could|would|wo|have|has)n'?t)\b", re.I)
 
 
@@ -50,4 +51,4 @@ def kind_features(text: str) -> Features:
 
 def kinds_of(text: str, vector: NDArray | None) -> Kinds:
     classifier = shipped("kinds_from_text" if vector is None else "kinds_with_vectors")
-    return Kinds(*classifier.log_odds(kind_features(text), vector))
+    return Kinds(*classifier.log_odds(kind_features(_QUIZ_BLANK.sub("what", text[:_READ])), vector))

@@ -17,7 +17,7 @@ _BLANK = re.compile(
     r"(?<![\w\]])\[(?:[A-Z]{3}[A-Z_ ]{1,40}|[A-Za-z]{1,20}_\w{1,30}|(?i:insert|your) [\w ]{2,40}"
     r"|(?i:(?:\w{1,20} ){0,2}(?:name|date|time|number|id|amount|city|address|link|product|placeholder)))\](?![(\[])"
     r"|(?<!\w)<(?:[A-Z]{3}[A-Z_ ]{1,40}|[a-z]{1,20}[_-][\w-]{1,30}|(?:\w{1,20} ){0,2}(?:name|date|city|number))>"
-    r"|(?<![\w%])%(?:\d\$)?[sd@](?!\w)|(?<![\w=] )(?<!\S)\{\d?\}|(?<=[a-z] )\{\d?\}|\b__[A-Z][A-Z_]{1,40}__"
+    r"|(?<![\w%])%(?:\d\$)?[sd@](?!\w)|(?<![\w=] )(?<!\S)\{[01]?\}|(?<=[a-z] )\{[01]?\}|\b__[A-Z][A-Z_]{1,40}__"
     r"|(?<!\w)\$(?:[a-z]{1,20}_\w{1,30}|[a-z]{3,20}(?:[A-Z]\w{1,20})?|[A-Z]{1,20}_\w{1,30})\b"
 )
 _ABOUT_TEMPLATES = {"template", "templates", "placeholder", "placeholders", "variable", "variables", "syntax"}

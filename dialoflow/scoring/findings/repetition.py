@@ -10,6 +10,7 @@ _QUOTING = {"said", "say", "says", "asked", "wrote", "typed", "echo", "user"}
 _INSISTING = {"said", "asked", "again", "told", "repeat", "already", "mean", "meant"}
 _QUOTES_THE_BOT = {("you", "said"), ("you", "just"), ("you", "told"), ("you", "already")}
 _FUNCTION_WORDS = 75  # The commonest words, but for those that change a request.
+_FILLERS = {"ok", "okay", "yeah", "hey", "hi", "hello", "um", "sorry", "anyway", "still", "then", "now", "thanks"}
 _CHANGES_A_REQUEST = {"not", "dont", "how", "what", "from", "more", "time", "name"}
 
 
@@ -93,7 +94,7 @@ def echoes_user(exchange: Exchange) -> bool:
 
 def _content(said: Said) -> set[str]:
     ranks = english_words()
-    words = (word for word in said.distinct if ranks.get(word, _FUNCTION_WORDS) >= _FUNCTION_WORDS)
+    words = (word for word in said.distinct - _FILLERS if ranks.get(word, _FUNCTION_WORDS) >= _FUNCTION_WORDS)
     return {word.removesuffix("s") for word in (*words, *said.distinct & _CHANGES_A_REQUEST)}
 
 

@@ -49,9 +49,9 @@ class Said:
         return ends_open(self.prose)
 
     @cached_property
-    def shows_a_habit(self) -> bool:
-        """An empty turn, or one that is plainly cut off, says nothing of how its speaker ends."""
-        return bool(self.words) and not (self.ends_open and stops_midway(self.prose, []))
+    def looks_cut(self) -> bool:
+        """By its own words alone."""
+        return self.ends_open and stops_midway(self.prose, [])
 
     @cached_property
     def languages(self) -> Chances:
@@ -80,7 +80,7 @@ class Said:
         if not self.reads_as_english:
             return False
         first = _FIRST_SENTENCE.match(self.text)
-        return self.kinds.complaint > 0 or first is not None and kinds_of(first[0], None).complaint > 1
+        return self.kinds.complaint > 0.5 or first is not None and kinds_of(first[0], None).complaint > 1.5
 
 
 class Exchange:
