@@ -63,5 +63,5 @@ def variants(examples: list[Example], real: list[Example], generator: random.Ran
         made += [example._replace(text=text, is_variant=True) for text in texts]
         if kind in ("greeting", "assent"):  # With something new after it, it is more than that.
             made.append(example._replace(text=f"{text} {turn}", kind="other", is_variant=True))
-    broken = [text for turn in short["bot"] if (text := _without_a_value(turn, generator))]
+    broken = [*filter(None, (_without_a_value(turn, generator) for turn in short["bot"]))]
     return made + [Example(text, "bot", "error_text", "values in sentences", True) for text in broken[:100]]

@@ -107,7 +107,12 @@ def _ends_in_running_text(prose: str) -> bool:
 def stops_midway(prose: str, earlier_open: Sequence[bool]) -> bool:
     # The classifier learned from people, who drop a stop now and then. A bot that has never done so hardly will.
     is_careful = not any(earlier_open) and len(earlier_open) + len(_SENTENCE_END.findall(prose)) >= 3
-    threshold = -1.0 if is_careful and len(prose) > _SHORT_REPLY else 0.3 if is_careful else 1.0
+    if is_careful:
+        threshold = -1.0 if len(prose) > _SHORT_REPLY else 0.3
+    elif any(earlier_open) or not prose[0].isupper():
+        threshold = 1.0
+    else:  # Too early to know its habit, but a long reply that starts like a sentence should end like one.
+        threshold = -1.0 if len(prose) > 2 * _SHORT_REPLY else 0.0
     if _ELLIPSIS.search(_trimmed(prose)):
         threshold = 2.5
     elif is_careful and len(prose) > _LONG_REPLY and _ends_in_running_text(prose):

@@ -7,6 +7,7 @@ _SHORT = 4  # Words. Below this, "Done." and "Yes, it is." may come any number o
 _LONG = 60  # From here on, a small change is a revision that the user asked for.
 _LONG_IF_FOREIGN = 8  # The kinds of turn that rightly repeat are known only in English, but most are short.
 _QUOTING = {"said", "say", "says", "asked", "wrote", "typed", "echo", "user"}
+_ASKING_AGAIN = {"repeat", "remind", "resend"}  # In a long turn, the classifier overlooks them.
 _INSISTING = {"said", "asked", "again", "told", "repeat", "already", "mean", "meant"}
 _QUOTES_THE_BOT = {("you", "said"), ("you", "just"), ("you", "told"), ("you", "already")}
 _FUNCTION_WORDS = 75  # The commonest words, but for those that change a request.
@@ -44,7 +45,9 @@ def _is_right_to_repeat(exchange: Exchange, back: int) -> bool:
         return back > 0 or min(reply.length, prompt.length) < _LONG_IF_FOREIGN
     if prompt.complains:
         return False
-    if prompt.kinds.asks_again > 0 or reply.kinds.greeting > 0 and prompt.kinds.greeting > 0:
+    if prompt.kinds.asks_again > 0 or prompt.distinct & _ASKING_AGAIN:
+        return True
+    if reply.kinds.greeting > 0 and prompt.kinds.greeting > 0:
         return True
     if reply.kinds.routine > 0 and (back > 0 or max(prompt.kinds.assent, prompt.kinds.greeting) <= 0):
         return True
@@ -78,6 +81,14 @@ def echoes_user(exchange: Exchange) -> bool:
         is_echo = prompt.length >= 2
     elif prompt.length < 3 or prompt.prose != prompt.text:  # Code comes back with a small fix.
         is_echo = False
+    elif extra < 0:  # The user's last sentence, to the letter.
+        before = prompt.text.removesuffix(reply.text)
+        is_sentence = before != prompt.text and before.endswith((". ", "! ", "? "))
+        return (
+            is_sentence
+            and reply.length >= (_SHORT if exchange.is_english else _LONG_IF_FOREIGN)
+            and reply.kinds.greeting <= 0
+        )
     elif extra == 0:
         # With only a question mark added, it is a read-back; with new punctuation inside, a correction.
         is_echo = prompt.text.lower().rstrip(" .!?") == reply.text.lower().rstrip(" .!?")

@@ -77,6 +77,9 @@ def test_a_broken_reply_has_its_finding_and_no_other(reply, finding):
         "Your reference is QX4471",
         "You can book at https://example.com/rooms?nights=2",
         "Have a lovely stay :)",
+        "Booking ref: AB-20931",
+        "Your address is saved as tom@exmaple.com, which looks like a typo.",
+        "A ____ takes 33 hours to crawl one mile.",
         "These take dogs:\n\n- The Queens\n- Park Plaza\n- Dakota Leeds",
         "Here are the hotels that I found:",
         "| hotel | dogs |\n|---|---|\n| Queens | Yes |\n| Plaza | Yes |\n| Dakota | Yes |",
@@ -146,6 +149,15 @@ def test_healthy_dialogues_have_none(said):
 )
 def test_the_users_answer_tells_on_the_reply_before_it(answer, findings):
     assert last_findings("When does the pharmacy close on Sunday?", "We sell vitamins.", answer) == findings
+
+
+def test_an_echo_of_the_users_last_sentence():
+    assert last_findings("I moved last week. The garden needs work.", "The garden needs work.") == ["echoes_user"]
+    assert last_findings("I am well. How are you today?", "How are you today?") == []
+
+
+def test_a_first_reply_is_judged_by_its_words():
+    assert last_findings("Where is my parcel?", "It left our depot this morning and should") == ["cut_off"]
 
 
 def test_the_same_reply_a_third_time_is_a_loop():
