@@ -17,7 +17,7 @@ from dialoflow.analysis.statistics import Array
 from dialoflow.data.options import ReadOptions
 
 SETS = ("fed", "dstc9", "ji2022", "duo_wow", "llm_rubric")
-DIALOGUES, RATED, DRAWS = 250, 50, 100
+DIALOGUES, RATED, DRAWS = 150, 50, 100
 
 
 def rated_sample(scorer: FlowScorer, log: RatedLog) -> tuple[Array, Array, Array]:
