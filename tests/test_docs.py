@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 import shutil
+from importlib.util import find_spec
 
 import pytest
 from huggingface_hub import ModelCard
@@ -27,6 +28,8 @@ def test_the_python_snippets_run(page, checkpoint, gpt2_folder, write, tmp_path,
         write(name, as_rows(DIALOGUES))
     names = {}
     for code in blocks(page, "python"):
+        if "use_int8" in code and not find_spec("onnxruntime"):
+            continue
         code = re.sub(r'"(org/dialoflow-\w+|runs/cpu)"', repr(checkpoint), code).replace(
             '"openai-community/gpt2"', repr(gpt2_folder)
         )

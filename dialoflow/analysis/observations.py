@@ -9,8 +9,6 @@ import numpy
 
 from dialoflow.analysis.intervals import Estimate
 from dialoflow.analysis.metrics import METRICS, metrics_of
-from dialoflow.analysis.metrics import direction as direction
-from dialoflow.analysis.metrics import label as label
 from dialoflow.analysis.statistics import Array, mean_estimate
 from dialoflow.data.results import Finding, Result
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dialoflow.analysis.comparison import Comparison
-from dialoflow.analysis.observations import direction
+from dialoflow.analysis.metrics import direction
 from dialoflow.analysis.summary import SystemSummary, summarise
 from dialoflow.reports.conversations import Conversation, Systems
 from dialoflow.reports.groups import Breakdown, Score, breakdown, metric_of, score_of

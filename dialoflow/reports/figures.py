@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypedDict
 
-from dialoflow.analysis.observations import direction, metrics_of
+from dialoflow.analysis.metrics import direction
+from dialoflow.analysis.observations import metrics_of
 from dialoflow.analysis.summary import FindingRate
 from dialoflow.data.results import FINDINGS, Finding
 from dialoflow.reports.answer import Answer

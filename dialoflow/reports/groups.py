@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypedDict
 
-from dialoflow.analysis.observations import deciding_metric, distinct, label, metric_estimate, observe
+from dialoflow.analysis.metrics import label
+from dialoflow.analysis.observations import deciding_metric, distinct, metric_estimate, observe
 from dialoflow.analysis.statistics import Estimate
 from dialoflow.reports.conversations import Conversation, Systems
 from dialoflow.runtime.tables import text_table, with_interval

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from dialoflow.analysis.comparison import Comparison
-from dialoflow.analysis.observations import direction
+from dialoflow.analysis.metrics import direction
 from dialoflow.analysis.statistics import without_interval
 from dialoflow.analysis.summary import as_percentage
 from dialoflow.reports.answer import Answer

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from dialoflow.analysis.comparison import Comparison
-from dialoflow.analysis.observations import METRICS
+from dialoflow.analysis.metrics import METRICS
 from dialoflow.analysis.score_files import stored_results
 from dialoflow.data.files import Source, json_lines, short_name
 from dialoflow.models.reading import Reading

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from modeling_dialoflow import NEW_LAYERS, DialoFlowForConversation
+from dialoflow.models.registration import DialoFlowForConversation
+from modeling_dialoflow import NEW_LAYERS
 
 if TYPE_CHECKING:
     from peft import LoraConfig

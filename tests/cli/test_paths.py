@@ -140,7 +140,7 @@ def test_every_free_text_setting_of_a_run_is_classified():
     texts = {
         item.name for item in (*fields(ModelSettings), *fields(DataSettings)) if item.init and "str" in str(item.type)
     }
-    no_paths = ("objective", "_split", "_role", "_column", "_revision", "_config_name")
+    no_paths = ("objective", "_split", "_role", "_column", "_revision", "_config_name", "_order")
     assert not {name for name in texts - listed if not name.endswith(no_paths)}, "List these in named_paths.py"
 
 

@@ -12,6 +12,8 @@ from torch.testing import assert_close
 from transformers import pipeline
 
 from dialoflow import Chat, generate_replies, lora_config, use_int8
+
+pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
 from dialoflow.decoding.int8_graph import Int8Chains, Linear
 
 

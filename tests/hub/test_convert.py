@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from dialoflow import FlowScorer
 from dialoflow.hub.convert import convert
+from dialoflow.scoring.protocols import authors_cut
 
 
 class Trap:
@@ -66,7 +68,8 @@ def test_the_authors_own_results(command, shared, tmp_path, write, pickled):
     cases = json_lines((shared / "cases/authors_checkpoint/expected.jsonl").read_text())
     dialogues = [case["dialogue"] for case in cases]
     scorer = FlowScorer.from_pretrained(tmp_path / "out", protocol="authors")
-    assert [window.ids for window in scorer._plan(dialogues, 1)[1]] == [case["input_ids"] for case in cases]
+    cut = (authors_cut(scorer.tokenizer.encode_texts(lines), scorer.model.config, Counter()) for lines in dialogues)
+    assert list(map(scorer.tokenizer.join, cut)) == [case["input_ids"] for case in cases]
     transcripts = [
         {"context": "".join(f"{('User', 'System')[n % 2]}: {text}\n" for n, text in enumerate(d))} for d in dialogues
     ]

@@ -66,7 +66,7 @@ def _conversation_keys(calls: Iterable[Call], options: ReadOptions) -> list[Hash
         if not call.session and not call.previous and call.request:
             seed = hash((system, str(call.row.get("user") or call.row.get("user_id") or call.row.get("userId"))))
             marks = marks_of([*call.request, *call.reply], options.bot_role, seed)
-            histories = [mark.digest for mark in marks if mark.index < len(call.request) - 1]
+            histories = [mark.digest for mark in marks if mark.place < len(call.request) - 1]
             loose += [_Loose(unit, mark.digest, histories[::-1][:_GAPS]) for mark in marks[-1:]]
     for later, earlier in _continuations([call for call in loose if not _is_session(leader(call.unit))]):
         unite(later, earlier)

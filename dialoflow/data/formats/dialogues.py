@@ -183,7 +183,10 @@ def _conversations(record: Any, timeline: Timeline) -> list[Conversation]:
             raise ValueError("it is a page of an API, which may list either way, and has no times; pass --row-order")
     else:
         raise ValueError(f"{column!r} is {dialogue!r:.40}, not a list of messages or a transcript")
-    identifier = columns.id if columns.id != column else find_column(record, None, ("id",))
+    own_id = find_column(record, None, ("id",))
+    # A forum's thread holds many dialogues, as in the Reddit corpus.
+    names_a_group = bool(own_id) and not options.id_column and plain_name(columns.id) == "thread"
+    identifier = own_id if columns.id == column or names_a_group else columns.id
     if options.id_column and record.get(identifier or "") is None:
         raise ValueError(f"no {options.id_column!r} in it")
     others = {name: value for name, value in record.items() if name not in (column, identifier)}
