@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import fields
+from typing import get_type_hints
 
 import pytest
 import torch
@@ -40,7 +40,7 @@ def test_utterances_alternate_and_keep_every_word(texts):
 
 
 def test_every_option_of_the_reader_is_a_flag(tmp_path):
-    texts = [item.name for item in fields(ReadOptions) if str(item.type) == "str | None" and "_order" not in item.name]
+    texts = [name for name, kind in get_type_hints(ReadOptions).items() if kind == str | None and "_order" not in name]
     flags = [word for name in texts for word in (f"--{name}", f"a {name}")]
     data = parse_settings([*flags, "--keep_spacing", "--train_split", "dev", "--output_dir", str(tmp_path)])[1]
     assert {"dataset_config_name", "dataset_revision"} < {*texts}
