@@ -38,6 +38,11 @@ class Window:
     ids: list[int]
 
 
+def _spans(utterances: Sequence[list[int]], length: int) -> Iterator[tuple[int, int, int]]:
+    # The Flow module has a position for every four tokens, so an empty reply must take the room of one word.
+    return DialoFlowTokenizer.windows([text or [0] for text in utterances], length, overlap=length // 4)
+
+
 def cover(
     tokenizer: DialoFlowTokenizer, dialogues: Sequence[Sequence[list[int]]], length: int, left_out: Counter[str]
 ) -> list[Window]:
@@ -45,9 +50,9 @@ def cover(
     windows = []
     for index, whole in enumerate(dialogues):
         # Where one window is not enough, two utterances must fit in it: a reply is judged by what came before.
-        fits = tokenizer.latest(whole, length) == 0
+        fits = tokenizer.latest([text or [0] for text in whole], length) == 0
         utterances = whole if fits else cut_utterances(whole, length // 2, left_out)
-        for start, first_new, end in tokenizer.windows(utterances, length, overlap=length // 4):
+        for start, first_new, end in _spans(utterances, length):
             windows.append(Window(index, start, first_new, end, tokenizer.join(utterances[start:end])))
     return windows
 
@@ -146,7 +151,7 @@ class _CachedFollower:
         length = model.config.n_positions
         (text,) = cut_utterances(tokenizer.encode_texts([turn["content"]], self.left_out), length // 2, self.left_out)
         self._before, window = self._window, [*self._window, text]
-        *_, (start, _, _) = tokenizer.windows(window, length, overlap=length // 4)
+        *_, (start, _, _) = _spans(window, length)
         if start:
             self._cache = DynamicCache()
         self._window = window[start:]

@@ -30,6 +30,14 @@ def test_an_empty_reply_is_the_worst_turn_through_every_path(scorer, command, ch
         assert result["turn_scores"][1] > 5 * max(result["turn_scores"][::2])
 
 
+def test_a_long_outage_fits_the_flow_module(scorer):
+    (result,) = scorer.score([["^", ""] * 60])
+    live = scorer.live()
+    for turn in range(120):
+        live.add(("user", "assistant")[turn % 2], "" if turn % 2 else "^")
+    assert result["quality"] == live.quality == 0 and len(result["similarities"]) == 120
+
+
 def test_neither_a_tool_call_nor_a_last_user_turn_is_an_empty_reply(scorer):
     user, bot, last = as_messages(["Tea?", "Yes.", "Thanks."])
     plain, called = scorer.score([[user, bot], [user, CALL, {"role": "tool", "content": "1"}, bot, last, CALL]])
