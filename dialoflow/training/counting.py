@@ -271,7 +271,8 @@ class CountingTrainer(ResumableTrainer):
 
 def left_out_by(collator: object) -> Counter[str]:
     """A collator of the user's own may count nothing."""
-    return getattr(collator, "left_out", Counter[str]())
+    left_out: Any = getattr(collator, "left_out", None)
+    return Counter() if left_out is None else left_out
 
 
 def _context_norms(model: nn.Module) -> list[Any]:
