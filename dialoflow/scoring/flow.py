@@ -19,7 +19,7 @@ from dialoflow.models.loading import weights_digest
 from dialoflow.models.reading import FlowReader, Reading
 from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.runtime.chunks import chunks
-from dialoflow.runtime.hardware import best_device, resolve_dtype
+from dialoflow.runtime.hardware import best_device, keep_freed_memory, resolve_dtype
 from dialoflow.runtime.precision import narrow_products
 from dialoflow.scoring.conversation_model import ConversationReader
 from dialoflow.scoring.live import LiveScorer
@@ -63,6 +63,8 @@ class FlowScorer:
                 raise ValueError("The authors' protocol needs a GPT-2 DialoFlow model, such as theirs. Name one.")
             self.reader, self.dtype = model, model.dtype
             model.backbone.batch_tokens = batch_tokens
+            if model.device.type == "cpu":
+                keep_freed_memory()
         else:
             exact = (protocol, dtype) == ("authors", "auto") or resolve_dtype(dtype, model.device) == torch.float32
             self.dtype = model.dtype if exact else resolve_dtype(dtype, model.device)  # Narrow weights stay so.
