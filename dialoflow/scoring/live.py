@@ -5,7 +5,7 @@ from collections import Counter, deque
 import numpy
 
 from dialoflow.data.results import TurnResult
-from dialoflow.data.turns import ROLES, Turn, is_blank
+from dialoflow.data.turns import ROLES, Turn, to_turns
 from dialoflow.models.reading import FlowReader, Reading
 from dialoflow.scoring.findings import LOOK_BACK, findings_of
 from dialoflow.scoring.quality import SCOPE_TURNS, Judge, judge_turn
@@ -40,19 +40,17 @@ class LiveScorer:
         """The result of the bot's latest reply, if it has made one. A user's message revises that result."""
         if role not in ROLES:
             raise ValueError(f"The role is {role!r}; use 'user' and 'assistant'.")
-        last = self._recent[-1][0] if self._recent else None
-        if not is_blank(text):
-            self._take(Turn(role=role, content=text.strip()))
-        elif role == "assistant" and last and last["role"] == "user":
-            self._take(Turn(role=role, content=""))
-        else:
-            self.left_out["empty turns"] += 1
+        # From the user's last turn on, which is all that decides what a message becomes.
+        latest = [turn for turn, _ in self._recent][-2:]
+        latest = latest[-1:] if latest and latest[-1]["role"] == "user" else latest
+        if (merged := to_turns([*latest, Turn(role=role, content=text)], self.left_out)) != latest:
+            self._take(merged[-1])
         return self.turns[-1] if self.turns else None
 
     def _take(self, turn: Turn) -> None:
+        """Add a turn, or replace the last one by its longer form."""
         if self._recent and self._recent[-1][0]["role"] == turn["role"]:
-            earlier, reading = self._recent.pop()
-            turn["content"] = f"{earlier['content']} {turn['content']}".lstrip(" ")
+            _, reading = self._recent.pop()
             self._count -= 1
             if reading is not None:
                 self._follower.undo()

@@ -27,6 +27,16 @@ def test_a_live_conversation_gets_the_results_of_the_finished_one(model, tokeniz
     )
 
 
+def test_a_live_message_is_read_as_a_logged_one(model, tokenizer):
+    messages = [
+        ("user", "Tea?"),
+        ("assistant", "<think>Hm.</think>"),
+        ("user", "Well?"),
+        ("assistant", "<think>Hm.</think>Yes."),
+    ]
+    assert_live_equals_whole(FlowScorer(model, tokenizer, dtype="float32"), messages)
+
+
 def test_a_late_turn_costs_what_an_early_one_does(model, tokenizer):
     live, tokens = FlowScorer(model, tokenizer, dtype="float32").live(), []
     with model.transformer.wte.register_forward_hook(lambda _, inputs, __: tokens.append(inputs[0].numel())):
