@@ -66,8 +66,8 @@ class FlowScorer:
             if model.device.type == "cpu":
                 keep_freed_memory()
         else:
-            exact = (protocol, dtype) == ("authors", "auto") or resolve_dtype(dtype, model.device) == torch.float32
-            self.dtype = model.dtype if exact else resolve_dtype(dtype, model.device)  # Narrow weights stay so.
+            asked = torch.float32 if (protocol, dtype) == ("authors", "auto") else resolve_dtype(dtype, model.device)
+            self.dtype = model.dtype if asked == torch.float32 else asked  # Narrow weights stay so.
             self.reader = ConversationReader(model, tokenizer, self.dtype, batch_tokens)
         self.judge = judge or FitJudge(model.config.ranking_threshold)
         self.flow_checks = self.reader.flow_checks or {}

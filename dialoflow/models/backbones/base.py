@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Protocol
 
-import numpy
-import torch
 from tokenizers import AddedToken, Encoding, Tokenizer
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from dialoflow.data.turns import Turn
+from dialoflow.models.inputs import pad_rows
 
 type Swap = tuple[int, str]  # The index of an utterance, and the text that replaces it.
 
@@ -81,10 +80,7 @@ class Backbone(ABC):
             yield batch
 
     def padded(self, rows: Sequence[Sequence[int]], value: int = 0) -> Tensor:
-        table = numpy.full((len(rows), max(1, *map(len, rows))), value, dtype=numpy.int64)
-        for target, row in zip(table, rows, strict=True):
-            target[: len(row)] = row
-        return torch.from_numpy(table).to(self.model.device)
+        return pad_rows(rows, value).to(self.model.device)
 
 
 class TextEncoder:
