@@ -13,7 +13,7 @@ Args:
     protocol, dtype, allow_unvalidated, device: As for `dialoflow.FlowScorer.from_pretrained`.
 Returns:
     flow_score: The mean over the scored dialogues. Lower is better.
-    interval: Its 95% bootstrap interval.
+    interval: Its 95% interval.
     scores, similarities: Those of each dialogue.
     quality: The mean quality, from 0 to 1. Higher is better.
     signature: Names all that decides the numbers.
