@@ -90,6 +90,8 @@ class DialoFlowConfig(FlowConfig):
         reserved_token_ids: Other control tokens, which a reply may not hold either.
         generator_input_scale, bow_input_scale: The factor on an influence before that head reads it.
         tie_vocabulary_heads: Build those two heads on the token table, instead of giving each a table of its own.
+        flow_width: Project the contexts to this width, which the Flow module and those heads then have.
+        plan_rate: The share of utterances on which the generator trains with the real influence in place of I'.
         fresh_heads: True until the Flow module and those heads have been trained.
     """
 
@@ -105,13 +107,32 @@ class DialoFlowConfig(FlowConfig):
     generator_input_scale: float | None = None
     bow_input_scale: float | None = None
     tie_vocabulary_heads: bool = False
+    flow_width: int | None = None
+    plan_rate: float = 0.0
     fresh_heads: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
         size, contrastive = self.vocab_size, self.objective == "contrastive"
         self._fill(context_token_id=size - 3, speaker1_token_id=size - 2, speaker2_token_id=size - 1)
-        self._fill(generator_input_scale=0.03 if contrastive else 1.0, bow_input_scale=0.3 if contrastive else 1.0)
+        self._fill(bow_input_scale=0.3 if contrastive else 1.0)
+        self._fill(generator_input_scale=(0.3 if self.plan_rate else 0.03) if contrastive else 1.0)
+        if not 0 <= self.plan_rate <= 1:
+            raise ValueError(f"plan_rate must be between 0 and 1, not {self.plan_rate}.")
         super().__post_init__(**kwargs)
+
+    @property
+    def influence_width(self) -> int:
+        return self.flow_width or self.n_embd
+
+    def of_flow_head(self) -> FlowConfig:
+        """The Flow head's settings. A narrow head keeps the width of the backbone's attention heads."""
+        if self.influence_width == self.n_embd:
+            return self
+        heads, rest = divmod(self.influence_width, head_width := self.n_embd // self.n_head)
+        if rest or heads < 1:
+            raise ValueError(f"flow_width must be a positive multiple of {head_width}, not {self.flow_width}.")
+        shape = {"state_size": self.n_embd, "n_embd": self.flow_width, "n_head": heads, "n_inner": None}
+        return FlowConfig(**self.to_dict() | shape, attn_implementation=self._attn_implementation)
 
     @property
     def control_token_ids(self) -> list[int]:

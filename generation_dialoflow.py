@@ -58,7 +58,7 @@ class DialoFlowGenerationMixin(GenerationMixin):
         if kwargs.get("attention_mask") is None:
             kwargs["attention_mask"] = torch.ones_like(prompts)
         if influence is not None:
-            width = self.config.n_embd
+            width = self.config.influence_width
             if influence.shape not in ((width,), (1, width), (len(prompts), width)):
                 raise ValueError(f"`influence` must be ({len(prompts)}, {width}), not {tuple(influence.shape)}.")
             influence = influence.expand(len(prompts), width)

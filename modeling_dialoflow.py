@@ -161,11 +161,11 @@ class DialoFlowBackbone(GPT2Model):
 
 
 class TiedHead(nn.Module):
-    """A vocabulary head whose weight is the token table times a square matrix."""
+    """A vocabulary head whose weight is the token table times a small matrix."""
 
-    def __init__(self, width: int, vocab_size: int) -> None:
+    def __init__(self, width: int, vocab_size: int, table_width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.empty(width, width)), nn.Parameter(torch.empty(vocab_size))
+        self.weight, self.bias = nn.Parameter(torch.empty(table_width, width)), nn.Parameter(torch.empty(vocab_size))
 
     def forward(self, influences: Tensor, token_head: nn.Module) -> Tensor:
         return token_head(functional.linear(influences, self.weight)).to(self.bias.device) + self.bias
@@ -190,10 +190,12 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         super().__init__(config)
         self.transformer = DialoFlowBackbone(config)
         self.context_norm = ContextNorm(config.n_embd) if config.standardize_contexts else None
-        self.flow = FlowHead(config, own_norm=False)
+        self.flow = FlowHead(config.of_flow_head(), own_norm=False)
         self.lm_head = nn.Linear(config.n_embd, config.vocab_size, bias=False)
-        head = TiedHead if config.tie_vocabulary_heads else nn.Linear
-        self.influence_head, self.bow_head = (head(config.n_embd, config.vocab_size) for _ in range(2))
+        shape = (config.influence_width, config.vocab_size)
+        self.influence_head, self.bow_head = (
+            TiedHead(*shape, config.n_embd) if config.tie_vocabulary_heads else nn.Linear(*shape) for _ in range(2)
+        )
         self.register_load_state_dict_post_hook(_weights_changed)
         self.post_init()
 
@@ -393,9 +395,20 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         logits = self._logits(hidden, influences, targets.turns)
         return functional.cross_entropy(logits.float(), targets.labels, reduction="sum")
 
-    def _losses(self, flow: Flow, hidden: Tensor, targets: Targets, counts: Tensor | None) -> dict[str, Tensor]:
+    def _plans(self, flow: DialoguesFlow) -> Tensor:
+        """What the generator reads. I' tells it nothing that the history does not, so it learns from some real I."""
+        if not (self.training and self.config.plan_rate):
+            return flow.predicted_influences
+        # Chosen by position and not by chance, so that the split of a batch changes nothing.
+        draws = (flow.dialogues.positions[flow.dialogues.turn_starts] + 1) * 0.618034 % 1
+        chosen = (draws < self.config.plan_rate) & flow.dialogues.closed
+        return torch.where(chosen[:, None], flow.influences.detach(), flow.predicted_influences)
+
+    def _losses(
+        self, flow: DialoguesFlow, hidden: Tensor, targets: Targets, counts: Tensor | None
+    ) -> dict[str, Tensor]:
         weights, expected = self.config.loss_weights, flow.predicted_influences
-        sums = {"generation": self._generation_loss(hidden, expected, targets), "flow": flow.flow_loss}
+        sums = {"generation": self._generation_loss(hidden, self._plans(flow), targets), "flow": flow.flow_loss}
         if weights["influence"] or weights["grounding"]:
             # One softmax an utterance, and one pass through the head: its weights are far larger than its inputs.
             logits = self.word_logits(torch.cat([expected, flow.influences]) if weights["grounding"] else expected)

@@ -51,11 +51,18 @@ def read(model, ids, influence=None):
     shift = closings.mean(0) - closings.mean(0).detach() if len(closings) else 0
 
     def as_context(state):
-        return normalise(model, state - shift) if model.config.standardize_contexts else state
+        standard = model.config.standardize_contexts
+        state = normalise(model, state - shift) if standard else state
+        if model.flow.projection is None:
+            return state
+        narrow = state @ model.flow.projection.weight.T
+        return narrow / (narrow.square().mean(-1, keepdim=True) + 1e-6).sqrt() if standard else narrow
 
-    contexts = torch.cat([hidden[:1] * (not model.config.standardize_contexts), as_context(closings)])
+    contexts = torch.cat([as_context(hidden[:1]) * (not model.config.standardize_contexts), as_context(closings)])
     predicted = stack(model.flow, contexts[: turns[-1] + 1])
-    influences = (predicted - contexts[: len(predicted)])[turns] if influence is None else influence.expand_as(hidden)
+    influences = (
+        (predicted - contexts[: len(predicted)])[turns] if influence is None else influence.expand(len(hidden), -1)
+    )
     w1 = torch.cat([whole_weight(model, model.influence_head), model.lm_head.weight], dim=1)
     logits = (
         torch.cat([influences * model.config.generator_input_scale, hidden], dim=1) @ w1.T + model.influence_head.bias

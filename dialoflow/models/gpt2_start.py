@@ -60,7 +60,7 @@ class StartsFromGPT2(DialoFlowForConversation):
         if self.config.tie_vocabulary_heads:
             self._init_weights(self.bow_head)
         else:
-            self.bow_head.weight.copy_(table - table.mean(0))
+            self.bow_head.weight.copy_((table - table.mean(0))[:, : self.config.influence_width])
             self.bow_head.bias.zero_()
         self.tie_weights()
 

@@ -120,7 +120,9 @@ class ConversationReader:
         return torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def _fill(self, readings: list[Reading], windows: Sequence[Window]) -> list[Reading]:
-        states: list[list[NDArray[Any]]] = [[numpy.zeros((2, 0, self.model.config.n_embd), "f")] for _ in readings]
+        states: list[list[NDArray[Any]]] = [
+            [numpy.zeros((2, 0, self.model.config.influence_width), "f")] for _ in readings
+        ]
         for batch in _batches(windows, self.batch_tokens):
             inputs = pad_inputs([window.ids for window in batch], 0)
             with torch.no_grad(), self.autocast():

@@ -50,7 +50,9 @@ def choose_architecture(settings: ModelSettings) -> tuple[str, dict[str, Any]]:
     else:
         unused = [*_HEAD, "model_revision"]
     if (chosen, kind) != ("dialoflow", "gpt2"):
-        unused.append("tie_vocabulary_heads")
+        unused += ["tie_vocabulary_heads", "flow_width"]
+    if chosen != "dialoflow":
+        unused.append("plan_rate")
     if given := [flag for flag in unused if getattr(settings, flag) is not None]:
         raise ValueError(f"--{given[0]} does not apply to training {name} as --architecture {chosen}.")
     return chosen, head_defaults(bool(settings.lora_rank or stored.get("lora_rank"))) if chosen == "head" else {}

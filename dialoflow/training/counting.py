@@ -197,7 +197,7 @@ class CountingTrainer(ResumableTrainer):
         started, config = time.perf_counter(), self.model.config
         self.model.eval()
         self.callback_handler.eval_dataloader = dataloader
-        totals = EvaluationTotals(config.n_embd, self.args.device)
+        totals = EvaluationTotals(getattr(config, "influence_width", config.n_embd), self.args.device)
         dialogues = torch.zeros((), dtype=torch.long, device=self.args.device)
         for size, batch in replace(dataloader, collate=lambda rows: (len(rows), dataloader.collate(rows))):
             with self.accelerator.autocast():

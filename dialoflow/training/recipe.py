@@ -28,6 +28,8 @@ class ModelSettings:
     dropout: float | None = None
     attention_dropout: float | None = None
     tie_vocabulary_heads: bool | None = field(default=None, metadata=OPTIONAL_SWITCH)
+    flow_width: int | None = None
+    plan_rate: float | None = None
     # For a head on another backbone.
     model_revision: str | None = None
     backbone: str | None = None
@@ -37,9 +39,8 @@ class ModelSettings:
     states_cache: str | None = None
 
     def config_changes(self) -> dict[str, Any]:
-        changes = {
-            name: value for name, value in vars(self).items() if name.endswith(("objective", "_weight", "_heads"))
-        }
+        endings = ("objective", "_weight", "_heads", "flow_width", "plan_rate")
+        changes = {name: value for name, value in vars(self).items() if name.endswith(endings)}
         changes |= dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), self.dropout)
         if self.attention_dropout is not None:
             changes["attn_pdrop"] = self.attention_dropout

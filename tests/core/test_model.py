@@ -40,7 +40,15 @@ from dialoflow import DialoFlowCollator, DialoFlowConfig, DialoFlowForConversati
 
 
 @pytest.mark.parametrize(
-    "settings", [{"objective": "paper"}, {}, {"tie_vocabulary_heads": True}, {"attn_implementation": "eager"}]
+    "settings",
+    [
+        {"objective": "paper"},
+        {},
+        {"tie_vocabulary_heads": True},
+        {"attn_implementation": "eager"},
+        {"flow_width": 16, "tie_vocabulary_heads": True},
+        {"flow_width": 16, "objective": "paper"},
+    ],
 )
 @pytest.mark.parametrize("core", [False, True])
 def test_losses_and_gradients_equal_the_equations(gpt2_folder, tokenizer, settings, core):
