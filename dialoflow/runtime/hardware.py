@@ -4,6 +4,8 @@ import ctypes
 import functools
 import logging
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -36,6 +38,23 @@ def resolve_dtype(dtype: str | torch.dtype, device: torch.device) -> torch.dtype
     if found == torch.bfloat16:
         warn_of_emulated_bf16(device)
     return found
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep SDPA from cuDNN, its first choice on newer GPUs, which plans anew for each sequence length.
+
+    The switch is the whole process's. Only the caller that turned it off turns it on again, so that nested calls and
+    threads leave it as it was; `sdpa_kernel` in two threads would not.
+    """
+    if not torch.backends.cuda.cudnn_sdp_enabled():
+        yield
+        return
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(True)
 
 
 @functools.cache
