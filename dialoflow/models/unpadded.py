@@ -1,17 +1,23 @@
 """The core's passes for training and scoring, without any work on padding or on states that nothing reads."""
 
+from contextvars import ContextVar
+from copy import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from configuration_dialoflow import DialoFlowConfig, FlowConfig
 from dialoflow.decoding.kernels import TokenHead
 from dialoflow.models.chunked_loss import chunked_loss
+from dialoflow.models.loss_vocabulary import LossVocabulary
 from dialoflow.models.packed_attention import Attend, PackedAttention, PackedSwaps
 from flow_dialoflow import FlowHead
-from modeling_dialoflow import DialoFlowForConversation, Dialogues, Swaps, Targets
+from modeling_dialoflow import DialoFlowForConversation, Dialogues, DialoguesFlow, Swaps, Targets
+
+_vocabulary: ContextVar[LossVocabulary] = ContextVar("vocabulary")  # Set while the losses are computed.
 
 
 def uses_sdpa(config: FlowConfig) -> bool:
@@ -81,10 +87,31 @@ class UnpaddedModel(DialoFlowForConversation):
         keep, places = tokens.unique(return_inverse=True)
         return self.encode_packed(ids, positions, segments, PackedAttention(dialogues.lengths, packed), keep)[places]
 
-    def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
+    def _losses(self, flow: DialoguesFlow, hidden: Tensor, targets: Targets, *args: Any) -> dict[str, Tensor]:
         if type(self.lm_head) in (TokenHead, nn.Linear) and not self.lm_head.weight.is_meta:
             table = self.lm_head.weight
         else:  # An adapter or an offloading hook acts only when the layer is called.
             table = self.lm_head(torch.eye(self.config.n_embd, dtype=self.dtype, device=self.device)).T.contiguous()
-        bias = self.generator_bias(influences)
-        return chunked_loss(hidden, table.to(hidden.device), bias, targets.turns, targets.labels)
+        vocabulary = LossVocabulary(table, embeds=table is self.transformer.wte.weight)
+        targets = copy(targets)
+        targets.labels = vocabulary.places(targets.labels)
+        token = _vocabulary.set(vocabulary)
+        try:
+            return super()._losses(flow, hidden, targets, *args)
+        finally:
+            _vocabulary.reset(token)
+
+    def _apply_head(self, head: Any, influences: Tensor) -> Tensor:
+        if (vocabulary := _vocabulary.get(None)) is None:
+            return super()._apply_head(head, influences)
+        if hasattr(head, "base_layer") or head.weight.is_meta or head.weight.device != influences.device:
+            return vocabulary.weighted(vocabulary.select(super()._apply_head(head, influences), dim=1))
+        inputs = influences.to(head.weight.dtype)
+        if self.config.tie_vocabulary_heads:
+            inputs, weight = functional.linear(inputs, head.weight), vocabulary.table.to(inputs.device)
+        else:
+            weight = vocabulary.select(head.weight)
+        return functional.linear(inputs, weight, vocabulary.weighted(vocabulary.select(head.bias)).to(head.bias.dtype))
+
+    def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
+        return chunked_loss(hidden, _vocabulary.get(), targets.labels, self.generator_bias(influences), targets.turns)

@@ -30,6 +30,9 @@ class DialoFlowTrainingArguments(TrainingArguments):
     new_layer_rate_factor: float = field(
         default=3.0, metadata={"help": "The learning rate of the Flow module and heads over the backbone's."}
     )
+    sampled_tokens: int = field(
+        default=0, metadata={"help": "Train on a softmax over a step's own tokens and this many others. 0: over all."}
+    )
 
     def __post_init__(self) -> None:
         device = torch.device("cpu") if self.use_cpu else best_device()
@@ -44,6 +47,8 @@ class DialoFlowTrainingArguments(TrainingArguments):
             warn_of_emulated_bf16(device)
         if not 0 <= self.swap_rate <= 1:
             raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
+        if self.sampled_tokens < 0:
+            raise ValueError(f"sampled_tokens cannot be negative: {self.sampled_tokens}.")
         super().__post_init__()
         if not self.bf16 and not self.fp16:
             self.mixed_precision = "no"  # Else the launcher's setting would outrank `bf16=False`.

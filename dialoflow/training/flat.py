@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, GPT2LMHeadModel
 from configuration_dialoflow import IGNORED, LOSS_NAMES
 from dialoflow.models.chunked_loss import chunked_loss
 from dialoflow.models.inputs import dialogpt_ids, pad_rows
+from dialoflow.models.loss_vocabulary import LossVocabulary
 from dialoflow.training.collator import DialoFlowCollator, Window
 from dialoflow.training.counting import Batch
 from dialoflow.training.rows import TrainingRow
@@ -58,8 +59,8 @@ class FlatGPT2(GPT2LMHeadModel):
         """The summed generation loss. With a cache or a mask, the dialogues of one row would see each other."""
         hidden = self.transformer(input_ids, position_ids=position_ids, use_cache=False).last_hidden_state
         learned = labels[:, 1:] != IGNORED
-        targets = labels[:, 1:][learned]
-        return chunked_loss(hidden[:, :-1][learned], self.lm_head.weight, None, torch.zeros_like(targets), targets)
+        vocabulary = LossVocabulary(self.lm_head.weight, embeds=self.lm_head.weight is self.transformer.wte.weight)
+        return chunked_loss(hidden[:, :-1][learned], vocabulary, vocabulary.places(labels[:, 1:][learned]))
 
 
 class FlatTrainer(DialoFlowTrainer):

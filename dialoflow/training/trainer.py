@@ -1,7 +1,7 @@
 """The trainer of `DialoFlowForConversation`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from transformers import TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
+from configuration_dialoflow import IGNORED
 from dialoflow.hub.cards import trained_card
+from dialoflow.models.loss_vocabulary import VocabularySample, draw_sample, sampled_softmax
+from dialoflow.training.arguments import data_seed
 from dialoflow.training.batches import rows_in_order
 from dialoflow.training.collator import DialoFlowCollator
 from dialoflow.training.counting import Batch, CountingTrainer
@@ -26,6 +29,7 @@ class DialoFlowTrainer(CountingTrainer):
 
     new_layers: tuple[str, ...] = NEW_LAYERS
     collator_class = DialoFlowCollator
+    _sample: VocabularySample | None = None
 
     def __init__(
         self,
@@ -69,15 +73,44 @@ class DialoFlowTrainer(CountingTrainer):
         """Train. `resume_from_checkpoint=True` takes the last checkpoint that was saved whole."""
         is_new = self.has_flow and self.model.config.fresh_heads and not resume_from_checkpoint
         # An adapter would not save a frozen bias.
-        if is_new and self.train_dataset is not None and self.model.bow_head.bias.requires_grad:
-            self._set_word_prior()
+        needs_prior, samples = is_new and self.model.bow_head.bias.requires_grad, self._sampled_tokens()
+        if self.train_dataset is not None and (needs_prior or samples):
+            counts = self._word_counts()
+            # A BPE vocabulary is ordered by frequency, so 1 / rank stands for what GPT-2 expects and the data lacks.
+            self._importance = (counts / counts.sum() + 0.05 / torch.arange(100, len(counts) + 100)) ** 0.75
+            if needs_prior:
+                self._set_word_prior(counts)
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
-    def _set_word_prior(self) -> None:
+    def _sampled_tokens(self) -> int:
+        return self._setting("sampled_tokens")
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Tensor | None]:
+        batches, counts = super().get_batch_samples(epoch_iterator, num_batches, device)
+        self._sample = self._draw_sample(batches) if batches and self._sampled_tokens() else None
+        return batches, counts
+
+    def _draw_sample(self, batches: list[Batch]) -> VocabularySample | None:
+        """One sample for all parts of a step, from its number and all its labels: so the split changes nothing."""
+        labels = torch.cat([batch["labels"].flatten() for batch in batches]).cpu()
+        counts = labels[labels != IGNORED].bincount(minlength=len(self._importance))
+        if self.args.world_size > 1:
+            counts = self._sum_across_ranks(counts.to(self.args.device)).cpu()
+        generator = torch.Generator().manual_seed(data_seed(self.args) * 1_000_003 + self.state.global_step)
+        sample = draw_sample(counts > 0, self._importance, self._sampled_tokens(), generator)
+        return sample and VocabularySample(*(part.to(self.args.device, non_blocking=True) for part in sample))
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        with sampled_softmax(self._sample):
+            return super().training_step(*args, **kwargs)
+
+    def _set_word_prior(self, counts: Tensor) -> None:
         bias = self.model.bow_head.bias
         if hasattr(bias, "full_tensor"):
             raise ValueError("This model's heads are new, and it is sharded already. Let the trainer shard it.")
-        self.model.set_word_prior(self._word_counts())
+        self.model.set_word_prior(counts)
 
     def _word_counts(self) -> Tensor:
         """The bag-of-words head starts at the words' frequencies. Else the influences would be bent to supply them."""
@@ -87,7 +120,7 @@ class DialoFlowTrainer(CountingTrainer):
         texts += [row["input_ids"] for row in rows if "messages" not in row]
         words = torch.tensor([word for text in texts for word in text], dtype=torch.long)
         counts = words.bincount(minlength=config.vocab_size)
-        counts[[*config.control_token_ids, self.processing_class.eos_token_id]] = 0
+        counts[[*getattr(config, "control_token_ids", ()), self.processing_class.eos_token_id]] = 0
         return counts + 0.1
 
     def _card(self) -> str | None:
