@@ -17,7 +17,7 @@ setup(
     package_data={
         "dialoflow": ["py.typed", "**/*.md", "**/*.json", "**/*.txt", "**/*.npz", "**/*.safetensors", "reports/web/*"]
     },
-    entry_points={"console_scripts": ["dialoflow = dialoflow_cli.main:main"]},
+    entry_points={"console_scripts": ["dialoflow = dialoflow_cli.main:program"]},
     install_requires=[
         "transformers>=5.27.1,<6",
         "torch>=2.16,<3",

@@ -1,5 +1,5 @@
 import sys
 
-from dialoflow_cli.main import main
+from dialoflow_cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -31,6 +31,7 @@ COMMANDS = (
     "convert",
     "reddit",
 )
+_INFERENCE_COMMANDS = ("generate", "chat", "score", "compare", "correlate", "calibrate", "plot")
 _MEMORY_FLAGS = ("batch_tokens", "batch_size", "memory_limit")
 
 
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    _use_utf8()
     parser = build_parser()
     args, unknown = parser.parse_known_args(words)
     if args.command == "train":  # Its flags are `TrainingArguments`, which only transformers knows.
@@ -115,9 +117,7 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    _use_utf8()
-    args = _parse(list(sys.argv[1:] if words is None else words))
+def _status_of(args: argparse.Namespace) -> int:
     try:
         return _run(args)
     except BrokenPipeError:
@@ -131,3 +131,16 @@ def main(words: Sequence[str] | None = None) -> int:
         return 2
     finally:
         _drop_unwritable_output()
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command within a program that goes on afterwards."""
+    return _status_of(_parse(list(sys.argv[1:] if words is None else words)))
+
+
+def program() -> int:
+    """The `dialoflow` executable, which has the process to itself."""
+    args = _parse(sys.argv[1:])
+    from dialoflow.runtime.own_process import run_in_own_process
+
+    return run_in_own_process(lambda: _status_of(args), for_inference=args.command in _INFERENCE_COMMANDS)

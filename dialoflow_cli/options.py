@@ -82,6 +82,9 @@ def add_metric(parser: argparse.ArgumentParser) -> None:
 def log_scorer(args: argparse.Namespace, model: str | None) -> Any:
     from dataclasses import fields
 
+    from dialoflow.scoring.findings.language import load_ahead
+
+    load_ahead()
     from dialoflow.scoring.logs import LogScorer
 
     given = {item.name: getattr(args, item.name) for item in fields(LogScorer) if hasattr(args, item.name)}

@@ -45,6 +45,10 @@ def _launcher_variable() -> str | None:
     return next((name for name in _COUNT_VARIABLES if int(os.environ.get(name) or 1) > 1), None)
 
 
+def is_only_process() -> bool:
+    return _launcher_variable() is None
+
+
 def is_first_process() -> bool:
     """By the launcher's word, before the processes have connected."""
     return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") == "0"
@@ -59,7 +63,7 @@ def refuse_unrelated_copies(connected: int) -> None:
 
 
 def processes() -> Processes:
-    if _launcher_variable() is None:
+    if is_only_process():
         return _OneProcess()
     from accelerate import PartialState
 

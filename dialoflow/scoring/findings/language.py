@@ -1,6 +1,7 @@
 """Which language a text is in."""
 
 import re
+import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -34,13 +35,26 @@ _ABOUT_LANGUAGES = re.compile(
 _LAST_LATIN_LETTER = "\u024f"
 
 
+_loading = threading.Lock()
+
+
 @cache
-def _identifier() -> LanguageIdentifier:
+def _load_identifier() -> LanguageIdentifier:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
     identifier.set_languages([code for code in identifier.labels if len(code) == 2 and code not in _LOOK_ALIKES])
     return identifier
+
+
+def _identifier() -> LanguageIdentifier:
+    with _loading:
+        return _load_identifier()
+
+
+def load_ahead() -> None:
+    """Unpack the identifier in a thread, for a caller that is about to spend seconds on importing torch."""
+    threading.Thread(target=_identifier).start()
 
 
 def language_chances(prose: str) -> Chances:
