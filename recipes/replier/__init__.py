@@ -1,0 +1,1 @@
+"""The recipe of the reply model that ships with the package."""
