@@ -28,11 +28,11 @@ def test_a_sample_holds_each_certain_token_once_and_for_itself_alone(seed, size)
 
 
 def test_each_token_has_a_mean_weight_of_one():
-    generator, totals = torch.Generator().manual_seed(0), torch.zeros(20)
-    for _ in range(3000):
-        sample = draw_sample(torch.arange(20) == 7, 1 / torch.arange(1, 21), 8, generator)
-        totals[sample.ids] += sample.log_weights.exp()
-    assert_close(totals / 3000, torch.ones(20), atol=0.1, rtol=0)
+    generator, weights = torch.Generator().manual_seed(0), torch.zeros(10_000, 8)
+    for row in weights:
+        sample = draw_sample(torch.arange(8) == 5, 1 / torch.arange(1, 9), 4, generator)
+        row[sample.ids] = sample.log_weights.exp()
+    assert_close(weights.mean(0), torch.ones(8), atol=0.05, rtol=0)  # Four standard errors.
 
 
 @pytest.mark.parametrize(
