@@ -22,6 +22,7 @@ _DECODING: dict[str, tuple[Any, str]] = {
 def add_decoding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding")
     group.add_argument("--greedy", action="store_true", help="take the likeliest token instead of sampling")
+    group.add_argument("--allow-repeats", action="store_true", help="let a reply loop, or copy an earlier turn")
     group.add_argument("--seed", type=int)
     for name, (kind, description) in _DECODING.items():
         group.add_argument(flag(name), type=kind, help=description)
@@ -29,4 +30,5 @@ def add_decoding(parser: argparse.ArgumentParser) -> None:
 
 def decoding(args: argparse.Namespace) -> dict[str, Any]:
     chosen = {name: getattr(args, name) for name in _DECODING if getattr(args, name) is not None}
+    chosen |= {"allow_repeats": True} if args.allow_repeats else {}
     return chosen | ({"do_sample": False} if args.greedy else {})

@@ -33,6 +33,7 @@ def build_model(gpt2_folder, **config):
         if model.context_norm is not None:
             model.context_norm.mean.normal_(std=0.3)
             model.context_norm.variance.uniform_(0.5, 2)
+    model.generation_config.allow_repeats = True  # The references follow the paper's equations alone.
     return model
 
 

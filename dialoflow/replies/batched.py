@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -29,13 +30,32 @@ class TokenBonus(LogitsProcessor):
         return scores + self.bonus
 
 
-def with_tokenizer(
-    model: PreTrainedModel, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The arguments of `generate`, with the tokenizer where it must look for `stop_strings`."""
-    return ({"tokenizer": tokenizer} if generation_setting(model, generation, "stop_strings") else {}) | dict(
-        generation
-    )
+class Reply(str):
+    """A reply's text. It is `cut` if the length limit stopped it before its end."""
+
+    cut: bool
+
+    def __new__(cls, text: str, cut: bool = False) -> Self:
+        reply = super().__new__(cls, text)
+        reply.cut = cut
+        return reply
+
+
+def decode_replies(
+    model: PreTrainedModel, tokenizer: DialoFlowTokenizer, rows: list[list[int]], generation: Mapping[str, Any]
+) -> list[Reply]:
+    """The replies in the new tokens of `model.generate(**generation)`."""
+    setting = partial(generation_setting, model, generation)
+    ends, stops = {*_listed(setting("eos_token_id")), setting("pad_token_id")}, _listed(setting("stop_strings"))
+    limit = 0 if "max_length" in generation else setting("max_new_tokens") or 0
+    return [
+        Reply(text.strip(), len(ids) >= limit and ids[-1] not in ends and not any(stop in text for stop in stops))
+        for ids, text in zip(rows, tokenizer.decode(rows, skip_special_tokens=True), strict=True)
+    ]
+
+
+def _listed[Item](value: Item | list[Item] | tuple[Item, ...] | None) -> list[Item]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def history_room(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, generation: Mapping[str, Any]) -> int:
@@ -52,7 +72,7 @@ def generate_replies(
     batch_size: int | None = None,
     token_bonus: float = 0.0,
     **generation: Any,
-) -> list[str]:
+) -> list[Reply]:
     """The next utterance of each history, in input order. The oldest whole turns go when the window is full.
 
     Args:
@@ -70,7 +90,7 @@ def generate_replies(
     prompts = [tokenizer.join(tokenizer.fit_history(history, room, left_out), prompt=True) for history in encoded]
     report_left_out(left_out, "Left out of the histories")
 
-    generation = with_tokenizer(model, tokenizer, generation)
+    generation = {"tokenizer": tokenizer} | generation
     if token_bonus:
         generation["logits_processor"] = LogitsProcessorList(
             [*generation.get("logits_processor", []), TokenBonus(token_bonus)]
@@ -79,7 +99,7 @@ def generate_replies(
     influences = None if influence is None else influence.expand(len(prompts), -1)
     returned = generation_setting(model, generation, "num_return_sequences") or 1
     copies = max(returned, generation_setting(model, generation, "num_beams") or 1)
-    replies = [""] * (len(prompts) * returned)
+    replies = [Reply("")] * (len(prompts) * returned)
     was_training = model.training
     model.eval()
     try:
@@ -90,9 +110,9 @@ def generate_replies(
             with torch.inference_mode():
                 on_device = {name: tensor.to(model.device) for name, tensor in inputs.items()}
                 sequences = model.generate(**on_device, **generation)
-            texts = tokenizer.decode(sequences[:, inputs["input_ids"].shape[1] :].tolist(), skip_special_tokens=True)
-            for place, text in enumerate(texts):
-                replies[batch[place // returned] * returned + place % returned] = text.strip()
+            written = sequences[:, inputs["input_ids"].shape[1] :].tolist()
+            for place, reply in enumerate(decode_replies(model, tokenizer, written, generation)):
+                replies[batch[place // returned] * returned + place % returned] = reply
     finally:
         model.train(was_training)
     return replies

@@ -8,7 +8,7 @@ import torch
 from transformers import DynamicCache, PreTrainedModel
 from transformers.generation.streamers import BaseStreamer
 
-from dialoflow.replies.batched import history_room, with_tokenizer
+from dialoflow.replies.batched import Reply, decode_replies, history_room
 from dialoflow.runtime.hardware import keep_freed_memory
 from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer, Message
@@ -25,7 +25,7 @@ class Chat:
     def __init__(self, model: PreTrainedModel, tokenizer: DialoFlowTokenizer, **generation: Any) -> None:
         if (generation_setting(model, generation, "num_return_sequences") or 1) > 1:
             raise ValueError("A chat has one reply a turn.")
-        self.model, self.tokenizer, self.generation = model, tokenizer, with_tokenizer(model, tokenizer, generation)
+        self.model, self.tokenizer, self.generation = model, tokenizer, {"tokenizer": tokenizer} | generation
         if model.device.type == "cpu":
             keep_freed_memory()
         self.messages: list[Message] = []
@@ -35,7 +35,7 @@ class Chat:
         self._cached_ids: list[int] = []
 
     @torch.no_grad()
-    def reply(self, text: str, streamer: BaseStreamer | None = None) -> str:
+    def reply(self, text: str, streamer: BaseStreamer | None = None) -> Reply:
         if not text.strip():
             raise ValueError("The message is empty.")
         tokenizer = self.tokenizer
@@ -53,9 +53,9 @@ class Chat:
         inputs = torch.tensor([prompt], device=self.model.device)
         ids = self.model.generate(inputs, **self.generation | extras)[0].tolist()
         self._cached_ids = ids[: self._cache.get_seq_length()]
-        answer = str(tokenizer.decode(ids[len(prompt) :], skip_special_tokens=True)).strip()
+        [answer] = decode_replies(self.model, tokenizer, [ids[len(prompt) :]], self.generation)
         self._window = [*window, *tokenizer.encode_texts([answer])]
-        self.messages += [{"role": "user", "content": text.strip()}, {"role": "assistant", "content": answer}]
+        self.messages += [{"role": "user", "content": text.strip()}, {"role": "assistant", "content": str(answer)}]
         return answer
 
     def _cache_for(self, prompt: list[int]) -> DynamicCache:

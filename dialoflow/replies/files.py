@@ -1,12 +1,13 @@
 """Replies to the dialogues of files: `dialoflow generate`."""
 
 import json
+import logging
 import zlib
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from transformers import PreTrainedModel, set_seed
+import torch
+from transformers import PreTrainedModel
 
 from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues, reply_contexts
@@ -19,13 +20,16 @@ from dialoflow.runtime.processes import processes
 from dialoflow.runtime.resumable_output import Row, stream_results
 from tokenization_dialoflow import DialoFlowTokenizer
 
+logger = logging.getLogger("dialoflow")
+
 CHUNK_DIALOGUES = 512
 
 # The paper gives the beams. The Reddit lengths and bonus are from the authors' script; for DailyDialog they give none,
 # and these were chosen on validation data.
-_REDDIT = {"do_sample": False, "min_new_tokens": 11, "max_new_tokens": 40}
+_PAPER = {"do_sample": False, "allow_repeats": True}
+_REDDIT = _PAPER | {"min_new_tokens": 11, "max_new_tokens": 40}
 PRESETS: dict[str, dict[str, Any]] = {
-    "dailydialog": {"do_sample": False, "num_beams": 5, "max_new_tokens": 40, "no_repeat_ngram_size": 3},
+    "dailydialog": _PAPER | {"num_beams": 5, "max_new_tokens": 40, "no_repeat_ngram_size": 3},
     "reddit": _REDDIT | {"num_beams": 10, "length_penalty": 0.0, "token_bonus": 0.1},
     "reddit-base": _REDDIT,
 }
@@ -45,10 +49,11 @@ def write_replies(
     dtype: str,
     device: str | None,
 ) -> None:
+    implied = ["allow_repeats"] if preset else []  # Files that were begun before it was a setting go on.
     generation = PRESETS.get(preset or "", {}) | generation
     model, tokenizer = load_for_replies(model_name, dtype, device or (None if dtype == "int8" else processes().device))
     rows = reply_contexts(read_dialogues(source, options))
-    reply_to_rows(model, tokenizer, rows, generation, output, overwrite, batch_size, seed)
+    reply_to_rows(model, tokenizer, rows, generation, output, overwrite, batch_size, seed, implied)
     report_left_out(options.left_out)
 
 
@@ -61,16 +66,22 @@ def reply_to_rows(
     overwrite: bool = False,
     batch_size: int | None = None,
     seed: int | None = None,
+    implied: Collection[str] = (),
 ) -> None:
+    """Write a line for each row. `implied` names settings that follow from the others, and so tell no runs apart."""
+
     def answer(rows: list[Row]) -> list[Row]:
         if seed is not None:  # By chunk, so that the number of processes changes nothing.
-            set_seed(zlib.crc32(f"{seed}/{rows[0]['id']}".encode()))
+            torch.manual_seed(zlib.crc32(f"{seed}/{rows[0]['id']}".encode()))
         replies = generate_replies(model, tokenizer, rows, batch_size, **generation)
         return [
-            {"id": row["id"], "content": content_digest(row["messages"]), "reply": reply}
+            {"id": row["id"], "content": content_digest(row["messages"]), "reply": reply, "cut": reply.cut}
             for row, reply in zip(rows, replies, strict=True)
         ]
 
     precision = "int8" if model in engines else str(model.dtype)
-    settings = json.dumps([weights_digest(model), precision, generation, seed], sort_keys=True)
-    deque(stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES), maxlen=0)
+    named = {name: value for name, value in generation.items() if name not in implied}
+    settings = json.dumps([weights_digest(model), precision, named, seed], sort_keys=True)
+    results = stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES)
+    if (cut := sum(result.get("cut", False) for _, result in results)) and processes().is_main_process:
+        logger.warning(f"Replies cut at the length limit: {cut:,}. Their lines have `cut`; raise --max-new-tokens.")

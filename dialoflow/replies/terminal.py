@@ -3,7 +3,8 @@
 import sys
 from typing import Any
 
-from transformers import PreTrainedModel, TextStreamer, set_seed
+import torch
+from transformers import PreTrainedModel, TextStreamer
 
 from dialoflow.data.options import report_left_out
 from dialoflow.replies.chat import Chat
@@ -14,12 +15,12 @@ from tokenization_dialoflow import DialoFlowTokenizer
 
 class _PrintableStreamer(TextStreamer):
     def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
-        super().on_finalized_text(printable(text), stream_end)
+        super().on_finalized_text(printable(text))  # The line stays open for the mark of a cut reply.
 
 
 def converse(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
     if seed is not None:
-        set_seed(seed)
+        torch.manual_seed(seed)
     streams = (generation_setting(model, generation, "num_beams") or 1) == 1
     chat = Chat(model, tokenizer, **generation)
     while True:
@@ -34,8 +35,9 @@ def converse(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, seed: int | 
         elif text:
             print("bot: " if sys.stdin.isatty() else f"you: {printable(text)}\nbot: ", end="", flush=True)
             if streams:
-                chat.reply(text, _PrintableStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
+                reply = chat.reply(text, _PrintableStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
             else:
-                print(printable(chat.reply(text)), flush=True)
+                print(printable(reply := chat.reply(text)), end="")
+            print(" [cut]" if reply.cut else "", flush=True)
             report_left_out(chat.left_out, "The window is full. Left out")
             chat.left_out.clear()

@@ -14,6 +14,7 @@ FOLDER, CHECKPOINT = ROOT / "tests/core/released", ROOT / "tests/released/checkp
 def test_weights_of_version_0_1_give_the_same_logits_losses_replies_and_digest(kind):
     model, report = AutoModel.from_pretrained(CHECKPOINT, output_loading_info=True)
     assert not any(report.values())
+    model.generation_config.allow_repeats = True
     if kind == "adapter":
         model = PeftModel.from_pretrained(model, FOLDER / "adapter")
     found = runpy.run_path(FOLDER / "write_outputs.py")["outputs"](model, AutoTokenizer.from_pretrained(CHECKPOINT))

@@ -15,6 +15,7 @@ from dialoflow_cli.experiments import SYSTEMS
 def test_the_flat_replies_are_those_of_stock_gpt2(gpt2_folder, beams, monkeypatch):
     monkeypatch.setattr("dialoflow.runtime.hardware.has_fast_bf16", lambda device: False)
     (fast, tokenizer), stock = load_flat(gpt2_folder), GPT2LMHeadModel.from_pretrained(gpt2_folder)
+    fast.generation_config.allow_repeats = True
     stock.generation_config, options = fast.generation_config, {"do_sample": False, "num_beams": beams}
     found, expected = (generate_replies(model, tokenizer, DIALOGUES, **options) for model in (fast, stock))
     assert found == expected

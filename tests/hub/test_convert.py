@@ -92,5 +92,6 @@ def test_the_authors_own_results(command, shared, tmp_path, write, pickled):
         assert top.indices.tolist() == case["next_token_top5"]["ids"]
         assert top.values.tolist() == pytest.approx(case["next_token_top5"]["logits"], abs=1e-4)
         assert (
-            model.generate(**prompt, do_sample=False, max_new_tokens=12)[0].tolist()[-12:] == case["greedy_reply_ids"]
+            model.generate(**prompt, do_sample=False, max_new_tokens=12, allow_repeats=True)[0].tolist()[-12:]
+            == case["greedy_reply_ids"]
         )

@@ -1,5 +1,6 @@
 import copy
 import logging
+import pickle
 
 import pytest
 import reference
@@ -45,6 +46,24 @@ def test_a_reply_ends_at_a_stop_string(either, tokenizer, beams):
     found = generate_replies(either, tokenizer, [["Tea?"], DIALOGUES[0]], stop_strings=[stop], **options)[0]
     assert found.endswith(stop.strip()) and len(found) < len(whole)
     assert Chat(either, tokenizer, stop_strings=stop, **options).reply("Tea?") == found
+    assert whole.cut and not found.cut
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_reply_is_cut_only_if_it_did_not_end(model, tokenizer, beams):
+    def end_the_first_rows(ids, scores):
+        scores[:beams, tokenizer.eos_token_id] += 99 * (ids[0, -1] != tokenizer.speaker2_token_id)
+        return scores
+
+    options = {"num_beams": beams, "logits_processor": [end_the_first_rows]}
+    for limit in (2, 4):
+        replies = generate_replies(
+            model, tokenizer, [["Tea?"], ["Tea?"]], **GREEDY | options | {"max_new_tokens": limit}
+        )
+        assert [reply.cut for reply in pickle.loads(pickle.dumps(replies))] == [False, True]
+    assert (
+        Chat(model, tokenizer, **GREEDY).reply("Tea?").cut and not Chat(model, tokenizer, **options).reply("Tea?").cut
+    )
 
 
 def test_a_huge_message_gets_the_reply_to_its_end_and_is_counted(model, tokenizer, caplog):
