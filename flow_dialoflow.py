@@ -1,6 +1,8 @@
 """The Flow head: from one state an utterance to contexts, their predictions, similarities and losses."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,42 @@ except ImportError:
     from configuration_dialoflow import FlowConfig
 
 
+def moved(device: torch.device, *tensors: Tensor | None) -> list[Any]:
+    """Integer and boolean tensors on `device`, in one copy. A copy to a GPU does not wait for the work queued there."""
+    away = [tensor for tensor in tensors if tensor is not None and tensor.device != device]
+    if not away:
+        return list(tensors)
+    joined = torch.cat([tensor.flatten().to(away[0].device, torch.long) for tensor in away])
+    is_upload = joined.is_cpu and device.type == "cuda"
+    joined = (joined.pin_memory() if is_upload else joined).to(device, non_blocking=is_upload)
+    parts = iter(joined.split([tensor.numel() for tensor in away]))
+    return [
+        tensor if tensor is None or tensor.device == device else next(parts).view(tensor.shape).to(tensor.dtype)
+        for tensor in tensors
+    ]
+
+
+class Padding:
+    """Turns the items of sequences that lie end to end into rows padded on the right, and back.
+
+    Attributes:
+        slots: (sequences, most items): true where there is an item.
+        owners, numbers: Each item's row and column. Indexing by `slots` would make a GPU wait for their count.
+    """
+
+    def __init__(self, lengths: list[int], device: torch.device) -> None:
+        self.lengths = lengths
+        slots = torch.arange(max(lengths), device="cpu") < torch.tensor(lengths, device="cpu")[:, None]
+        self.slots, self.owners, self.numbers = moved(device, slots, *slots.nonzero(as_tuple=True))
+
+    def pad(self, items: Tensor) -> Tensor:
+        places = self.owners.to(items.device), self.numbers.to(items.device)
+        return items.new_zeros(*self.slots.shape, *items.shape[1:]).index_put_(places, items)
+
+    def unpad(self, rows: Tensor) -> Tensor:
+        return rows.to(self.owners.device)[self.owners, self.numbers]
+
+
 def similarity(predicted: Tensor, real: Tensor) -> Tensor:
     """s_k = cos x min(norms) / max(norms), which is the dot product over the larger squared norm; 0 for two zeros."""
     larger = torch.maximum(predicted.square().sum(-1), real.square().sum(-1))
@@ -27,13 +65,17 @@ class Flow:
     """The head's output, in fp32, with one row an utterance and the dialogues end to end. Losses are sums."""
 
     config: FlowConfig
-    slots: Tensor  # (dialogues, most utterances): true where a dialogue has that utterance
+    padding: Padding  # of each dialogue's utterances
     learned: Tensor  # true for the utterances that the flow loss covers
     before: Tensor  # C_k
     predicted: Tensor  # C'_{k+1}
     after: Tensor  # C_{k+1}
     swapped: Tensor  # One row a swap: the context after it,
     swap_turns: Tensor  # and the row of the utterance that it replaces.
+
+    @property
+    def slots(self) -> Tensor:
+        return self.padding.slots
 
     @property
     def influences(self) -> Tensor:
@@ -47,17 +89,19 @@ class Flow:
     def similarities(self) -> Tensor:
         return similarity(self.predicted_influences, self.influences)
 
-    @property
+    @cached_property
     def swap_similarities(self) -> tuple[Tensor, Tensor]:
         """For each swap, s_k of the true utterance and of the swapped one."""
-        turns = self.swap_turns
-        return self.similarities[turns], similarity(self.predicted_influences[turns], self.swapped - self.before[turns])
+        parts = (self.before, self.predicted, self.after)
+        before, predicted, after = (part.index_select(0, self.swap_turns) for part in parts)
+        true, false = similarity(predicted - before, torch.stack([after, self.swapped]) - before)
+        return true, false
 
     @property
     def flow_loss(self) -> Tensor:
         # With a gradient into the target, the cheapest way down is to make all contexts alike.
         real = self.after if self.config.objective == "paper" else self.after.detach()
-        return (self.predicted - real)[self.learned].square().mean(1).sum()
+        return (self.predicted - real).square().mean(1).where(self.learned, 0).sum()
 
     @property
     def ranking_loss(self) -> Tensor:
@@ -65,11 +109,6 @@ class Flow:
         (true, false), threshold = self.swap_similarities, self.config.ranking_threshold
         gaps = torch.cat([true - threshold, threshold - false])
         return functional.softplus(-gaps / self.config.ranking_temperature).sum()
-
-
-def padded(rows: Tensor, slots: Tensor) -> Tensor:
-    """`rows` in the places where `slots` is true, and zeros in the others."""
-    return rows.new_zeros(*slots.shape, *rows.shape[1:]).index_put((slots,), rows)
 
 
 class ContextNorm(nn.Module):
@@ -100,10 +139,11 @@ class ContextNorm(nn.Module):
         init.zeros_(self.updates)
 
     @torch.no_grad()
-    def observe(self, states: Tensor) -> None:
+    def observe(self, states: Tensor, counted: Tensor | None = None) -> None:
         """Add to `moments`: the count, sum and sum of squares of the states' distance from the running mean."""
         offsets = states.to(self.mean.device, torch.float32) - self.mean
-        moments = torch.stack([torch.ones_like(offsets), offsets, offsets.square()]).sum(1)
+        moments = torch.stack([torch.ones_like(offsets), offsets, offsets.square()])
+        moments = (moments if counted is None else moments.where(counted[:, None].to(moments.device), 0)).sum(1)
         self.moments = moments if self.moments is None else self.moments + moments
         if not self.deferred:
             self.update()
@@ -174,12 +214,12 @@ class FlowHead(GPT2PreTrainedModel):
             learned, closed: (utterances,), all true by default: those to learn from, and those that have ended.
             first_states: (dialogues, size), for C_1. It is zero without them, and where contexts are standardised.
         """
-        counts = torch.as_tensor(turn_counts, device=states.device)
-        if (most := int(counts.max())) > self.config.n_flow_positions:
+        counts = turn_counts.tolist() if isinstance(turn_counts, Tensor) else list(turn_counts)
+        if (most := max(counts)) > self.config.n_flow_positions:
             raise ValueError(f"A dialogue has {most} utterances; the Flow module reads {self.config.n_flow_positions}.")
-        slots = torch.arange(most, device=states.device) < counts[:, None]
-        states = states[:, :most][slots] if states.ndim == 3 else states
-        owners, numbers = slots.nonzero().unbind(1)
+        padding = Padding(counts, states.device)
+        states = padding.unpad(states) if states.ndim == 3 else states
+        owners, numbers = padding.owners, padding.numbers
         if len(states) != len(owners):
             raise ValueError(f"There are {len(states)} states for {len(owners)} utterances.")
         closed = torch.ones_like(owners, dtype=torch.bool) if closed is None else closed
@@ -189,20 +229,20 @@ class FlowHead(GPT2PreTrainedModel):
 
         norm = context_norm or self.context_norm
         if norm is not None and norm.training and torch.is_grad_enabled():
-            norm.observe(states[learned])
+            norm.observe(states, learned)
         if norm is not None and states.requires_grad:
             # The running mean undoes a shift of all states a few steps later. These zeros carry the gradient of a
             # dialogue's mean state, so that the losses do not chase one.
-            means = padded(states * closed[:, None], slots).sum(1) / padded(closed, slots).sum(1, True).clamp(min=1)
-            shift = (means - means.detach())[owners]
-            states, swap_states = states - shift, swap_states - shift[swap_turns]
+            means = padding.pad(states * closed[:, None]).sum(1) / padding.pad(closed).sum(1, True).clamp(min=1)
+            shift = (means - means.detach()).index_select(0, owners)
+            states, swap_states = states - shift, swap_states - shift.index_select(0, swap_turns)
         after, swapped = self._contexts(torch.cat([states, swap_states]), norm).split([len(states), len(swap_states)])
         # GPT-2's first position is no `[C]`, and its state is far outside the statistics.
         first = 0.0 if norm is not None or first_states is None else self._contexts(first_states, None)[owners]
         before = torch.where(numbers[:, None] > 0, after.roll(1, 0), first)
         positions = self.wpe(numbers)
-        predicted = self.ln_f(self.run_blocks(before.to(positions.dtype) + positions, slots)).float()
-        return Flow(self.config, slots, learned, before, predicted, after, swapped, swap_turns)
+        predicted = self.ln_f(self.run_blocks(before.to(positions.dtype) + positions, padding)).float()
+        return Flow(self.config, padding, learned, before, predicted, after, swapped, swap_turns)
 
     def _contexts(self, states: Tensor, norm: ContextNorm | None) -> Tensor:
         contexts = states.float() if norm is None else norm(states).to(states.device)
@@ -211,9 +251,9 @@ class FlowHead(GPT2PreTrainedModel):
         contexts = self.projection(contexts.to(self.projection.weight.dtype)).float()
         return contexts if norm is None else functional.rms_norm(contexts, contexts.shape[-1:], eps=1e-6)
 
-    def run_blocks(self, inputs: Tensor, slots: Tensor) -> Tensor:
-        hidden = padded(inputs, slots)
+    def run_blocks(self, inputs: Tensor, padding: Padding) -> Tensor:
+        hidden = padding.pad(inputs)
         mask = create_causal_mask(config=self.config, inputs_embeds=hidden, attention_mask=None, cache=None)
         for block in self.h:
             hidden = block(hidden, None, mask)
-        return hidden[slots]
+        return padding.unpad(hidden)

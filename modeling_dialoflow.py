@@ -1,7 +1,8 @@
 """DialoFlow (Li et al., ACL 2021): GPT-2, a Flow head over its states between utterances, and the generator."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +14,15 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 try:
     from .configuration_dialoflow import IGNORED, LOSS_NAMES, DialoFlowConfig  # type: ignore
-    from .flow_dialoflow import ContextNorm, Flow, FlowHead, padded  # type: ignore
+    from .flow_dialoflow import ContextNorm, Flow, FlowHead, Padding, moved  # type: ignore
     from .generation_dialoflow import DialoFlowGenerationMixin, ReplyPlan  # type: ignore
 except ImportError:
     from configuration_dialoflow import IGNORED, LOSS_NAMES, DialoFlowConfig
-    from flow_dialoflow import ContextNorm, Flow, FlowHead, padded
+    from flow_dialoflow import ContextNorm, Flow, FlowHead, Padding, moved
     from generation_dialoflow import DialoFlowGenerationMixin, ReplyPlan
 
 NEW_LAYERS = ("flow", "influence_head", "bow_head", "segment_embedding")  # Those that GPT-2 does not have.
+CPU = torch.device("cpu")
 
 
 def speaker_segments(config: DialoFlowConfig, input_ids: Tensor, present: Tensor) -> Tensor:
@@ -37,11 +39,28 @@ def runs(opens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return starts, run, torch.arange(len(opens), device=opens.device) - starts[run]
 
 
-class Dialogues:
+class Structure:
+    """Indices, which are worked out on the CPU: on a GPU, each whose size depends on the data would cost a wait."""
+
+    _host: Any = None
+
+    @property
+    def host(self) -> Self:
+        """The same, with its tensors on the CPU."""
+        return self._host or self
+
+    def send(self, device: torch.device) -> None:
+        if self._host or device != CPU:
+            self._host = self._host or copy.copy(self)
+            tensors = {name: value for name, value in vars(self._host).items() if isinstance(value, Tensor)}
+            vars(self).update(zip(tensors, moved(device, *tensors.values()), strict=True))
+
+
+class Dialogues(Structure):
     """The structure of a batch, read from its ids. Indices count over the whole batch, without its padding.
 
     Attributes:
-        ids, positions, segments, turns: One entry a token.
+        ids, positions, segments, turns, places: One entry a token. Its place is its index in the flattened batch.
         turn_starts, turn_ends, closed: One entry an utterance. A closed one ends with `[C]`.
         first_tokens, last_tokens, lengths, turn_counts: One entry a dialogue.
         flow_tokens: The tokens whose states the Flow head reads.
@@ -50,14 +69,16 @@ class Dialogues:
     def __init__(
         self, config: DialoFlowConfig, input_ids: Tensor, mask: Tensor | None = None, positions: Tensor | None = None
     ) -> None:
+        device, (input_ids, mask, positions) = input_ids.device, moved(CPU, input_ids, mask, positions)
         self.present = torch.ones_like(input_ids, dtype=torch.bool) if mask is None else mask.bool()
         if input_ids.ndim != 2 or self.present.shape != input_ids.shape:
             raise ValueError("`input_ids` must be (batch, length), and `attention_mask` of the same shape.")
         if not input_ids.numel() or not self.present.any(1).all():
             raise ValueError("A row of the batch has no tokens.")
-        opens = ((self.present.cumsum(1) == 1) | (positions is not None and positions == 0))[self.present]
-        self.ids = input_ids[self.present]
-        self.segments = speaker_segments(config, input_ids, self.present)[self.present]
+        self.places = self.present.flatten().nonzero().squeeze(1)
+        opens = ((self.present.cumsum(1) == 1) | (positions is not None and positions == 0)).take(self.places)
+        self.ids = input_ids.take(self.places)
+        self.segments = speaker_segments(config, input_ids, self.present).take(self.places)
         self.first_tokens, owners, self.positions = runs(opens)
         opens_turn = opens | (self.ids == config.context_token_id).roll(1)
         self.turn_starts, self.turns, _ = runs(opens_turn)
@@ -70,6 +91,7 @@ class Dialogues:
             raise ValueError(
                 f"A dialogue has {longest} tokens; the model reads {config.n_positions}. Use `tokenizer.windows`."
             )
+        self.send(device)
 
 
 class Swaps(NamedTuple):
@@ -79,27 +101,28 @@ class Swaps(NamedTuple):
     turns: Tensor  # For each, the utterance that it replaces.
 
 
-class Targets:
+class Targets(Structure):
     """What each loss is a mean over, and the `counts` of its terms. Markers are no targets, whatever the labels say."""
 
     def __init__(
         self, config: DialoFlowConfig, dialogues: Dialogues, labels: Tensor, ids: Tensor | None, turns: Tensor | None
     ) -> None:
-        labels = labels.to(dialogues.ids.device)[dialogues.present]
+        self.dialogues, labels = dialogues, labels[dialogues.present]
         is_target = ~torch.isin(labels, labels.new_tensor([IGNORED, *config.control_token_ids]))
         self.tokens = (is_target & (dialogues.positions > 0)).nonzero().squeeze(1) - 1  # Each predicts the next.
         self.labels, self.turns = labels[self.tokens + 1], dialogues.turns[self.tokens]
         self.words = ~torch.isin(self.labels, labels.new_tensor(config.eos_token_id))
         self.closed_words = self.words & dialogues.closed[self.turns]
         self.learned = dialogues.closed & (self.turns.bincount(minlength=len(dialogues.closed)) > 0)
-        self.swaps = None
+        self.swaps, self.swap_turns = None, self.turns[:0]
         if ids is not None and turns is not None:
             if len(ids) != len(dialogues.lengths):
                 raise ValueError("`swap_ids` needs one row a dialogue.")
             replaced = turns + dialogues.turns[dialogues.first_tokens, None]
             self.swaps = Swaps(ids[turns >= 0], replaced[(turns >= 0) & (ids == config.context_token_id)])
+            self.swap_turns = self.swaps.turns
         sums = (int(flags.sum()) for flags in (self.learned, self.words, self.closed_words))
-        self.counts = labels.new_tensor([len(self.labels), *sums, len(self.swaps.turns) if self.swaps else 0])
+        self.counts = labels.new_tensor([len(self.labels), *sums, len(self.swap_turns)])
 
 
 @dataclass
@@ -241,6 +264,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         loss_counts: Tensor | None = None,
         skip_logits: bool = False,
         reply_plan: ReplyPlan | None = None,
+        targets: Targets | None = None,
         **kwargs: Any,
     ) -> DialoFlowOutput:
         """
@@ -253,13 +277,15 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
             loss_counts: `count_targets` summed over a whole batch, of which this is a part.
             skip_logits: Return none, which saves their time and memory.
             reply_plan: Set by `generate`.
+            targets: `find_targets` of this batch while it was on the CPU. Without them, a GPU is waited for once.
         """
         if input_ids is None or kwargs.pop("inputs_embeds", None) is not None:
             raise ValueError("DialoFlow needs `input_ids`: speakers and contexts are found from them.")
         cache = kwargs.pop("past_key_values", cache)
-        if labels is not None and cache is not None:
+        has_loss = labels is not None or targets is not None
+        if has_loss and cache is not None:
             raise ValueError("Losses are computed without a cache. Leave `labels` out.")
-        if use_cache and cache is None and labels is None:
+        if use_cache and cache is None and not has_loss:
             cache = DynamicCache(config=self.config)
         shown = {name: kwargs.get(name) or getattr(self.config, name) for name in _INSPECTIONS}
         if reply_plan is not None:
@@ -268,37 +294,49 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         ids, states, output = input_ids, None, dict[str, Any]()
         if cache is not None or any(shown.values()):
             ids, states, output = self._continue(input_ids, attention_mask, cache, shown)
-        dialogues = Dialogues(self.config, ids, attention_mask, position_ids if ids.shape == input_ids.shape else None)
+        if labels is not None and targets is None:
+            targets = self.find_targets(ids, labels, attention_mask, position_ids, swap_ids, swap_turns)
+        if targets:
+            dialogues = targets.dialogues
+            if dialogues.present.shape != ids.shape:
+                raise ValueError("`targets` are those of another batch.")
+            dialogues.send(ids.device)
+            targets.send(ids.device)
+        else:
+            positions = position_ids if ids.shape == input_ids.shape else None
+            dialogues = Dialogues(self.config, ids, attention_mask, positions)
         if states is not None and len(dialogues.lengths) > len(ids):
             raise ValueError("Dialogues packed into one row cannot give a cache, attentions or hidden states.")
-        targets = None if labels is None else self._targets(dialogues, labels, swap_ids, swap_turns)
         learns = self.training and torch.is_grad_enabled()
         if learns:
             self._prepare_to_learn()
 
-        nothing = dialogues.ids[:0]
-        places = padded(torch.arange(len(dialogues.ids), device=ids.device), dialogues.present)
-        places = slice_logits_to_keep(places[:, -input_ids.shape[1] :, None], logits_to_keep).squeeze(-1)
-        wanted = [dialogues.flow_tokens, targets.tokens if targets else nothing, nothing if skip_logits else places]
-        tokens, sizes = torch.cat([part.flatten() for part in wanted]), [part.numel() for part in wanted]
+        host = dialogues.host
+        kept = nothing = host.ids[:0]
+        if not skip_logits:
+            numbers = (host.present.flatten().cumsum(0).view_as(host.present) - 1) * host.present
+            keep = logits_to_keep.cpu() if isinstance(logits_to_keep, Tensor) else logits_to_keep
+            kept = slice_logits_to_keep(numbers[:, -input_ids.shape[1] :, None], keep).squeeze(-1)
+        wanted = [host.flow_tokens, targets.host.tokens if targets else nothing, kept.flatten()]
+        tokens, sizes = torch.cat(wanted), [len(part) for part in wanted]
         if states is None or targets:
             states = self._encode(dialogues, tokens, targets.swaps if targets else None)
         else:
-            states = states[dialogues.present][tokens]
+            states = states.flatten(0, 1).index_select(0, *moved(states.device, host.places[tokens]))
         flow_states, before_targets, hidden, swapped = states.split([*sizes, len(states) - len(tokens)])
         flow = self._flow(dialogues, flow_states, targets, swapped)
         if targets:
             output |= self._losses(flow, before_targets, targets, loss_counts)
         if not skip_logits:
-            hidden = hidden.unflatten(0, places.shape)
-            output["logits"] = self._logits(hidden, flow.predicted_influences, dialogues.turns[places])
+            hidden = hidden.unflatten(0, kept.shape)
+            output["logits"] = self._logits(hidden, flow.predicted_influences, host.turns[kept])
             if learns and not targets and _trains(self.bow_head):
                 output["logits"].register_hook(_refuse_outside_loss)
-        is_context = padded(dialogues.closed, flow.slots)
-        contexts = [padded(flow.before, flow.slots)[:, :1], padded(flow.after, flow.slots) * is_context[..., None]]
+        pad = flow.padding.pad
+        is_context = pad(dialogues.closed)
         return DialoFlowOutput(
-            contexts=torch.cat(contexts, dim=1),
-            predicted_contexts=padded(flow.predicted, flow.slots),
+            contexts=torch.cat([pad(flow.before)[:, :1], pad(flow.after) * is_context[..., None]], dim=1),
+            predicted_contexts=pad(flow.predicted),
             context_mask=functional.pad(is_context, (1, 0), value=True),
             **output,
         )
@@ -306,7 +344,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
     def read_flow(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> DialoguesFlow:
         """The contexts and their predictions, without any work over the vocabulary."""
         dialogues = Dialogues(self.config, input_ids, attention_mask)
-        return self._flow(dialogues, self._encode(dialogues, dialogues.flow_tokens))
+        return self._flow(dialogues, self._encode(dialogues, dialogues.host.flow_tokens))
 
     def predict_influence(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """I' of each prompt's last utterance, (batch, width): what `generate` takes as `influence`."""
@@ -324,28 +362,41 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
 
     def count_targets(self, input_ids: Tensor, labels: Tensor, **batch: Any) -> Tensor:
         """The number of terms in each loss of a batch, in the order of `LOSS_NAMES`."""
-        dialogues = Dialogues(self.config, input_ids, batch.get("attention_mask"), batch.get("position_ids"))
-        return self._targets(dialogues, labels, batch.get("swap_ids"), batch.get("swap_turns")).counts
+        targets = batch.get("targets") or self.find_targets(input_ids, labels, **batch)
+        return moved(input_ids.device, targets.host.counts)[0]
 
-    def _targets(self, dialogues: Dialogues, labels: Tensor, ids: Tensor | None, turns: Tensor | None) -> Targets:
+    def find_targets(
+        self,
+        input_ids: Tensor,
+        labels: Tensor,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        swap_ids: Tensor | None = None,
+        swap_turns: Tensor | None = None,
+        **_: Any,
+    ) -> Targets:
+        """The structure of a batch and its losses, on the CPU. `forward` and `count_targets` take it as `targets`."""
         ranks = self.config.loss_weights["ranking"] or not self.training
-        return Targets(self.config, dialogues, labels, ids if ranks else None, turns)
+        given = moved(CPU, input_ids, attention_mask, position_ids, labels, swap_ids if ranks else None, swap_turns)
+        return Targets(self.config, Dialogues(self.config, *given[:3]), *given[3:])
 
     def _encode(self, dialogues: Dialogues, tokens: Tensor, swaps: Swaps | None = None) -> Tensor:
-        """The final states of `tokens`, and then of each swap's `[C]`."""
-        lengths = dialogues.ids.new_tensor(dialogues.lengths)
-        slots = torch.arange(max(dialogues.lengths), device=lengths.device) < lengths[:, None]
-        embedded = self.transformer.embed(padded(dialogues.ids, slots), padded(dialogues.segments, slots))
-        states = self.transformer(inputs_embeds=embedded, use_cache=False).last_hidden_state
-        states = states.to(slots.device)[slots][tokens]
+        """The final states of `tokens`, and then of each swap's `[C]`. Both arguments are best given on the CPU."""
+        device, host = dialogues.ids.device, dialogues.host
+        padding = Padding(dialogues.lengths, device)
+        embedded = self.transformer.embed(padding.pad(dialogues.ids), padding.pad(dialogues.segments))
+        states = padding.unpad(self.transformer(inputs_embeds=embedded, use_cache=False).last_hidden_state)
+        states = states.index_select(0, *moved(device, tokens))
         if swaps is None or not len(swaps.turns):
             return states
-        pieces = swaps.ids.tensor_split((swaps.ids == self.config.context_token_id).nonzero()[:-1, 0].cpu() + 1)
-        histories = (dialogues.ids[end - dialogues.positions[end] : end] for end in dialogues.turn_starts[swaps.turns])
+        ids, turns = moved(CPU, *swaps)
+        pieces = ids.tensor_split((ids == self.config.context_token_id).nonzero()[:-1, 0] + 1)
+        histories = (host.ids[end - host.positions[end] : end] for end in host.turn_starts[turns])
         rows = [torch.cat(pair) for pair in zip(histories, pieces, strict=True)]
         ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
         swapped = Dialogues(self.config, ids, ids >= 0)
-        return torch.cat([states, self._encode(swapped, swapped.last_tokens)])
+        swapped.send(device)
+        return torch.cat([states, self._encode(swapped, swapped.host.last_tokens)])
 
     def _continue(
         self, input_ids: Tensor, attention_mask: Tensor | None, cache: Cache | None, shown: dict[str, bool]
@@ -376,23 +427,23 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
     ) -> DialoguesFlow:
         """`states` are those of `dialogues.flow_tokens`."""
         ends, firsts = states.split([len(dialogues.turn_ends), len(dialogues.first_tokens)])
-        learning = (swapped, targets.swaps and targets.swaps.turns, targets.learned) if targets else (None,) * 3
+        learning = (swapped, targets.swap_turns, targets.learned) if targets else (None,) * 3
         flow = self.flow(ends, dialogues.turn_counts, *learning, dialogues.closed, firsts, self.context_norm)
         parts = {name: part.to(ends.device) for name, part in vars(flow).items() if isinstance(part, Tensor)}
-        return DialoguesFlow(config=self.config, dialogues=dialogues, **parts)
+        return DialoguesFlow(config=self.config, padding=flow.padding, dialogues=dialogues, **parts)
 
     def _apply_head(self, head: Any, influences: Tensor) -> Tensor:
         table = [self.lm_head] if self.config.tie_vocabulary_heads else []
         return head(influences.to(head.weight.dtype), *table).to(influences.device)
 
     def _logits(self, hidden: Tensor, influences: Tensor, turns: Tensor) -> Tensor:
-        """The generator: each state under the predicted influence of its utterance."""
-        used, places = turns.unique(return_inverse=True)
+        """The generator: each state under the predicted influence of its utterance. `turns` are on the CPU."""
+        used, places = moved(hidden.device, *turns.unique(return_inverse=True))
         logits, bias = self.lm_head(hidden).to(hidden.device), self.generator_bias(influences[used])
         return logits if bias is None else logits + bias[places]
 
     def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
-        logits = self._logits(hidden, influences, targets.turns)
+        logits = self._logits(hidden, influences, targets.host.turns)
         return functional.cross_entropy(logits.float(), targets.labels, reduction="sum")
 
     def _plans(self, flow: DialoguesFlow) -> Tensor:
@@ -413,10 +464,10 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
             # One softmax an utterance, and one pass through the head: its weights are far larger than its inputs.
             logits = self.word_logits(torch.cat([expected, flow.influences]) if weights["grounding"] else expected)
             log_probabilities = functional.log_softmax(logits, dim=-1, dtype=torch.float32)
-            asked = {"influence": (targets.words, 0), "grounding": (targets.closed_words, len(expected))}
-            for name, (words, start) in asked.items():
-                if weights[name]:
-                    sums[name] = -log_probabilities[start + targets.turns[words], targets.labels[words]].sum()
+            entries = targets.turns * logits.shape[1] + targets.labels
+            found = log_probabilities.view(-1, len(expected) * logits.shape[1]).index_select(1, entries)
+            asked = {"influence": targets.words, "grounding": targets.closed_words}
+            sums |= {name: -row.where(asked[name], 0).sum() for name, row in zip(asked, found, strict=False)}
         output = {}
         if targets.swaps:
             sums["ranking"], output["swap_margins"] = flow.ranking_loss, torch.sub(*flow.swap_similarities)
@@ -437,7 +488,7 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
         ids, states, output = self._continue(input_ids, mask, cache, shown)
         if plan.bias is None and ids.shape[1] >= (end := plan.prompt_length):
             prompts = Dialogues(self.config, ids[:, :end], None if mask is None else mask[:, :end])
-            flow = self._flow(prompts, states[:, :end][prompts.present][prompts.flow_tokens])
+            flow = self._flow(prompts, states[:, :end].flatten(0, 1)[prompts.places[prompts.flow_tokens]])
             plan.bias = self._reply_bias(plan, flow.last_influences)
         logits = self.lm_head(slice_logits_to_keep(states[:, -input_ids.shape[1] :], keep)).to(ids.device)
         # There is no bias yet in the early chunks of a prompt, whose logits are not used.

@@ -14,7 +14,8 @@ from dialoflow.decoding.kernels import TokenHead
 from dialoflow.models.chunked_loss import chunked_loss
 from dialoflow.models.loss_vocabulary import LossVocabulary
 from dialoflow.models.packed_attention import Attend, PackedAttention, PackedSwaps
-from flow_dialoflow import FlowHead
+from dialoflow.runtime.hardware import without_cudnn_attention
+from flow_dialoflow import FlowHead, Padding, moved
 from modeling_dialoflow import DialoFlowForConversation, Dialogues, DialoguesFlow, Swaps, Targets
 
 _vocabulary: ContextVar[LossVocabulary] = ContextVar("vocabulary")  # Set while the losses are computed.
@@ -32,21 +33,22 @@ class UnpaddedBlock(GPT2Block):
         self, hidden_states: Tensor, *args: Any, attend: Attend | None = None, keep: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
         if attend is None:
-            return super().forward(hidden_states, *args, **kwargs)
+            with without_cudnn_attention():  # Here, so that a checkpointed block is computed the same way again.
+                return super().forward(hidden_states, *args, **kwargs)
         attention = self.attn
         projected = attention.c_attn(self.ln_1(hidden_states))
         mixed = attend(attention, projected.view(-1, 3, attention.num_heads, attention.head_dim)).flatten(1)
         if keep is not None:
-            hidden_states, mixed = hidden_states[keep], mixed[keep]
+            hidden_states, mixed = hidden_states.index_select(0, keep), mixed.index_select(0, keep)
         hidden_states = hidden_states + attention.resid_dropout(attention.c_proj(mixed))
         return hidden_states + self.mlp(self.ln_2(hidden_states))
 
 
 class UnpaddedFlowHead(FlowHead):
-    def run_blocks(self, inputs: Tensor, slots: Tensor) -> Tensor:
+    def run_blocks(self, inputs: Tensor, padding: Padding) -> Tensor:
         if not uses_sdpa(self.config):
-            return super().run_blocks(inputs, slots)
-        attend = PackedAttention(slots.sum(1).tolist())
+            return super().run_blocks(inputs, padding)
+        attend = PackedAttention(padding.lengths)
         for block in self.h:
             inputs = block(inputs, attend=attend)
         return inputs
@@ -78,14 +80,17 @@ class UnpaddedModel(DialoFlowForConversation):
     def _encode(self, dialogues: Dialogues, tokens: Tensor, swaps: Swaps | None = None) -> Tensor:
         if not uses_sdpa(self.config):
             return super()._encode(dialogues, tokens, swaps)
-        inputs, packed = [dialogues.ids, dialogues.positions, dialogues.segments], None
+        host, tokens = dialogues.host, tokens.cpu()
+        inputs, packed = [host.ids, host.positions, host.segments], None
         if swaps is not None:
             packed = PackedSwaps(self.config, dialogues, swaps)
             inputs = list(map(torch.cat, zip(inputs, (packed.ids, packed.positions, packed.segments), strict=True)))
             tokens = torch.cat([tokens, len(dialogues.ids) + packed.closing_tokens])
-        ids, positions, segments = inputs
-        keep, places = tokens.unique(return_inverse=True)
-        return self.encode_packed(ids, positions, segments, PackedAttention(dialogues.lengths, packed), keep)[places]
+        ids, positions, segments, keep, places = moved(
+            dialogues.ids.device, *inputs, *tokens.unique(return_inverse=True)
+        )
+        states = self.encode_packed(ids, positions, segments, PackedAttention(dialogues.lengths, packed), keep)
+        return states.index_select(0, places)
 
     def _losses(self, flow: DialoguesFlow, hidden: Tensor, targets: Targets, *args: Any) -> dict[str, Tensor]:
         if type(self.lm_head) in (TokenHead, nn.Linear) and not self.lm_head.weight.is_meta:
@@ -114,4 +119,5 @@ class UnpaddedModel(DialoFlowForConversation):
         return functional.linear(inputs, weight, vocabulary.weighted(vocabulary.select(head.bias)).to(head.bias.dtype))
 
     def _generation_loss(self, hidden: Tensor, influences: Tensor, targets: Targets) -> Tensor:
-        return chunked_loss(hidden, _vocabulary.get(), targets.labels, self.generator_bias(influences), targets.turns)
+        bias = self.generator_bias(influences)
+        return chunked_loss(hidden, _vocabulary.get(), targets.labels, bias, targets.host.turns)

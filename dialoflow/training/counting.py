@@ -17,13 +17,14 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from configuration_dialoflow import LOSS_NAMES
 from dialoflow.data.options import report_left_out
 from dialoflow.runtime.files import write_whole
-from dialoflow.runtime.hardware import keep_freed_memory
+from dialoflow.runtime.hardware import keep_freed_memory, without_cudnn_attention
 from dialoflow.runtime.processes import refuse_unrelated_copies
 from dialoflow.training.arguments import DialoFlowTrainingArguments, refuse_deepspeed
 from dialoflow.training.batches import DialogueBatches
 from dialoflow.training.checks import EvaluationTotals, loss_metrics, stack_losses
 from dialoflow.training.resumable import ResumableTrainer
 from dialoflow.training.rows import TrainingRow
+from flow_dialoflow import moved
 
 type Batch = Mapping[str, Any]
 
@@ -68,6 +69,7 @@ class CountingTrainer(ResumableTrainer):
             # FSDP would gather the weights in 16 bits, before the token head is centred. Autocast narrows the products.
             self.accelerator.state.fsdp_plugin.mixed_precision_policy = None
         self.loss_is_scaled_for_ga = True
+        self.args.logging_nan_inf_filter = False  # It waits for a GPU at each micro-batch, and a NaN stops the run.
         self.add_callback(_ContextStatistics(self))
         self._last_evaluation: dict[str, float] = {}
         self._start_log_interval()
@@ -152,13 +154,23 @@ class CountingTrainer(ResumableTrainer):
         batches = list(islice(epoch_iterator, num_batches))
         if not batches:
             return batches, None
-        counts = self._sum_across_ranks(
-            torch.stack([self._count_targets(batch) for batch in batches]).sum(0).to(device)
-        )
+        own_counts = torch.stack([self._count_targets(batch) for batch in batches]).sum(0)
+        counts = self._sum_across_ranks(*moved(device, own_counts))
         self._last_evaluation = {}
         self._interval_steps += 1
         self._interval_items += counts[LOSS_NAMES.index(self.speed_unit[1])]
         return batches, counts
+
+    def _prepare_inputs(self, inputs: Batch) -> Batch:
+        """`Trainer` would wait for a GPU at each tensor."""
+        ids = {name: part for name, part in inputs.items() if isinstance(part, Tensor) and not part.is_floating_point()}
+        return super()._prepare_inputs(
+            {**inputs, **dict(zip(ids, moved(self.args.device, *ids.values()), strict=True))}
+        )
+
+    @without_cudnn_attention()
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        return super().training_step(*args, **kwargs)
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
@@ -186,6 +198,7 @@ class CountingTrainer(ResumableTrainer):
         super().log(logs, start_time)
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def evaluation_loop(
         self,
         dataloader: DialogueBatches,

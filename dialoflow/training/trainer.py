@@ -88,6 +88,8 @@ class DialoFlowTrainer(CountingTrainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], Tensor | None]:
+        if self.has_flow:
+            epoch_iterator = ({**batch, "targets": self.model.find_targets(**batch)} for batch in epoch_iterator)
         batches, counts = super().get_batch_samples(epoch_iterator, num_batches, device)
         self._sample = self._draw_sample(batches) if batches and self._sampled_tokens() else None
         return batches, counts
