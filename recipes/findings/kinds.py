@@ -44,7 +44,7 @@ def _look_alikes(corpora: Corpora, examples: list[Example]) -> list[Example]:
     matrix, names = feature_matrix([kind_features(example.text) for example in examples], fewest=3)
     labels = (np.array([example.kind == kind for example in examples]) for kind in FAULTS)
     first = to_linear(np.stack([fit(matrix, is_kind, PENALTY) for is_kind in labels], 1), names, len(names))
-    odds = np.array([first.log_odds(kind_features(text)) for text in pool])
+    odds = np.array([first.log_odds(kind_features(text)) for text in pool], float)
     return [
         Example(pool[row], speaker, "other", LOOK_ALIKE)
         for speaker, column in zip(FAULTS.values(), odds.T, strict=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dialoflow.data.columns import cell_text, name_columns
@@ -22,14 +23,8 @@ _NO_SPEAKER = re.compile(
     r"|to|recipient.*|receiver.*|target|addressee"
 )
 _LANGCHAIN_CLASS = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
-_CALL_KEYS = (
-    "tool_calls",
-    "function_call",
-    "invalid_tool_calls",
-    "toolCalls",
-    "tool_call",
-    "tool_name",
-    "tools_called",
+_CALL_KEYS = frozenset(
+    ("tool_calls", "function_call", "invalid_tool_calls", "toolCalls", "tool_call", "tool_name", "tools_called")
 )
 _MEDIA_KEYS = ("attachments", "attachment", "image", "images", "audio", "files")
 
@@ -46,6 +41,8 @@ EMPTY_REPLY = Message("assistant", "")
 def unwrapped(message: Record) -> Record:
     """LangChain and others keep a message's fields one level down."""
     inner = message.get("kwargs" if "lc" in message else "data" if "type" in message else "message")
+    if inner is None:
+        return message
     if isinstance(inner, str) and inner.startswith(('{"type"', '{"role"')):
         inner = decoded(inner)
     if not isinstance(inner, Mapping) or not inner.keys() & {"content", "data", "text", "kwargs"}:
@@ -58,9 +55,14 @@ def unwrapped(message: Record) -> Record:
 
 def speaker_in(message: Record, key: str) -> str:
     value = message.get(key)
-    if isinstance(value, Mapping):
+    if type(value) is not str and isinstance(value, Mapping):
         value = next((value[name] for name in ("role", "type", "name", "id") if value.get(name)), None)
     speaker = cell_text(value)
+    return _speaker_called(speaker, key) if len(speaker) < 64 else speaker
+
+
+@lru_cache(maxsize=1024)
+def _speaker_called(speaker: str, key: str) -> str:
     if (truth := _TRUTHS.get(speaker.lower())) is not None:
         for flag, sides in ((_BOT_FLAG, ("user", "bot")), (_USER_FLAG, ("bot", "user"))):
             if flag.fullmatch(plain_name(key)):
@@ -94,7 +96,7 @@ def find_speaker_key(messages: Sequence[Record], options: ReadOptions) -> str | 
 
 
 def calls_a_tool(fields: Record) -> bool:
-    return any(fields[name] not in (None, "", "[]", "null", [], {}) for name in _CALL_KEYS if name in fields)
+    return any(fields[name] not in (None, "", "[]", "null", [], {}) for name in _CALL_KEYS.intersection(fields))
 
 
 def read_message(message: Record, speaker_key: str | None, options: ReadOptions) -> Message | None:
@@ -137,9 +139,11 @@ def read_message(message: Record, speaker_key: str | None, options: ReadOptions)
 
 
 def content_of(content: Any, options: ReadOptions) -> tuple[str, Extra]:
+    if isinstance(content, str) and not content.startswith('[{"'):
+        return content, None
     if isinstance(content, int | float) and not isinstance(content, bool):
         return str(content), None
-    if isinstance(content, str) and content.startswith('[{"'):  # Parts in a table's cell.
+    if isinstance(content, str):  # Parts in a table's cell.
         parts = decoded(content)
         if isinstance(parts, list) and isinstance(parts[0], dict) and parts[0].get("type") in ("text", "tool_use"):
             content = parts
@@ -169,7 +173,8 @@ def exchange_keys(item: Record, options: ReadOptions) -> tuple[str | None, str |
 def read_items(items: Sequence[Any], options: ReadOptions) -> list[list[Message]]:
     """The messages in each item of a list: a string, a message, an exchange or a pair."""
     items = [unwrapped(item) if isinstance(item, Mapping) else item for item in items]
-    records = [item for item in items if isinstance(item, Mapping) and not exchange_keys(item, options)]
+    sides = [exchange_keys(item, options) if isinstance(item, Mapping) else None for item in items]
+    records = [item for item, keys in zip(items, sides, strict=True) if not keys and isinstance(item, Mapping)]
     speaker_key = find_speaker_key(records, options)
     if speaker_key is None and options.speaker_column != ALTERNATING:
         _refuse_unknown_speakers([item for item in records if name_columns(item, options).text], options)
@@ -177,7 +182,7 @@ def read_items(items: Sequence[Any], options: ReadOptions) -> list[list[Message]
         isinstance(item[0], str) and plain_name(item[0][:64]) in KNOWN_NAMES for item in items if _is_pair(item)
     )
     read: list[list[Message]] = []
-    for number, item in enumerate(items, 1):
+    for number, (item, keys) in enumerate(zip(items, sides, strict=True), 1):
         try:
             if isinstance(item, str) or item is None:
                 read.append([Message(None, item or "")])
@@ -185,7 +190,7 @@ def read_items(items: Sequence[Any], options: ReadOptions) -> list[list[Message]
                 read.append(_read_pair(item, are_roles, options))
             elif not isinstance(item, Mapping):
                 raise ValueError(f"has no text: {item!r:.60}")
-            elif keys := exchange_keys(item, options):
+            elif keys:
                 exchange = _exchange(item.get(keys[0] or ""), item.get(keys[1] or ""), options)
                 if calls_a_tool(item):
                     exchange[-1] = exchange[-1]._replace(extra="tool")

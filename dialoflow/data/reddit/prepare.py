@@ -8,7 +8,8 @@ import json
 import os
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypedDict
@@ -65,10 +66,9 @@ def prepare_reddit(
     with new_folder(output) as folder, TemporaryDirectory(dir=folder) as scratch:
         with _connect(scratch, memory_limit or MEMORY_LIMIT) as database:
             with tqdm(unit=" comments", unit_scale=True, disable=None) as progress:
-                for path in paths:
-                    for table in comment_tables(path, options):
-                        _stage(database, table, rules, counts)
-                        progress.update(len(table))
+                for table in _one_ahead(_comments(paths, rules, options)):
+                    _stage(database, table, rules, counts)
+                    progress.update(len(table))
             if not counts["comments"]:
                 raise DialogueError(f"{', '.join(dumps)}: there are no comments in it")
             for number, bucket in enumerate(_buckets(database, scratch)):
@@ -106,12 +106,27 @@ def _dump_files(dump: str) -> list[str]:
     return found
 
 
+def _comments(paths: Sequence[str], rules: RedditRules, options: ReadOptions) -> Iterator[pyarrow.Table]:
+    for path in paths:
+        for table in comment_tables(path, options):
+            yield table.append_column("plain", plain_texts(table["body"], rules.word_limit))
+
+
+def _one_ahead(tables: Iterator[pyarrow.Table]) -> Iterator[pyarrow.Table]:
+    """Unpacking a block and parsing its Markdown take one core, while DuckDB works on the block before it."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, tables, None)
+        while (table := coming.result()) is not None:
+            coming = reader.submit(next, tables, None)
+            yield table
+
+
 def _stage(database: duckdb.DuckDBPyConnection, table: pyarrow.Table, rules: RedditRules, counts: Counter[str]) -> None:
     """Count each comment under the first rule that it breaks, and store those that break none."""
     conditions = rules.conditions()
     verdict = " ".join(f"WHEN {conditions[name]} THEN '{name}'" for name in COMMENT_RULES)
     flags = ", ".join(f"dropped IS NULL AND {conditions[name]} AS {name}" for name in ANY_TURN_RULES + REPLY_RULES)
-    database.register("block", table.append_column("plain", plain_texts(table["body"], rules.word_limit)))
+    database.register("block", table)
     judged = database.sql(
         f"""
         WITH texts AS MATERIALIZED (SELECT *, {TEXT_SQL} AS text FROM block),

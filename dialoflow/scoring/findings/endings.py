@@ -117,7 +117,7 @@ def stops_midway(prose: str, earlier_open: Sequence[bool]) -> bool:
         threshold = 2.5
     elif is_careful and len(prose) > _LONG_REPLY and _ends_in_running_text(prose):
         threshold = -4
-    return shipped("cut_off").log_odds(ending_features(prose, earlier_open))[0] > threshold
+    return shipped("cut_off").log_odds(ending_features(prose, earlier_open)).item(0) > threshold
 
 
 def breaks_its_habit(prose: str, earlier_open: Sequence[bool]) -> bool:

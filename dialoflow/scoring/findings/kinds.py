@@ -1,12 +1,13 @@
 """What kind of thing a turn says, whatever its context: learned from words, shapes and its sentence vector."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from dialoflow.scoring.findings.linear import Features, shipped
+from dialoflow.scoring.findings.linear import Features, Name, shipped
 from dialoflow.scoring.findings.text import english_words, is_topical
 
 _READ = 400  # Characters.
@@ -49,6 +50,13 @@ def kind_features(text: str) -> Features:
     return features | {f"<length {len(tokens).bit_length()}>": 0.2, f"<topical {topical.bit_length()}>": 0.2}
 
 
+@lru_cache(maxsize=4096)  # The judge asks again after the findings, and a live scorer at every turn.
+def _odds_from_words(classifier: Name, start: str) -> NDArray:
+    return shipped(classifier).log_odds(kind_features(_QUIZ_BLANK.sub("what", start)))
+
+
 def kinds_of(text: str, vector: NDArray | None) -> Kinds:
-    classifier = shipped("kinds_from_text" if vector is None else "kinds_with_vectors")
-    return Kinds(*classifier.log_odds(kind_features(_QUIZ_BLANK.sub("what", text[:_READ])), vector))
+    if vector is None:
+        return Kinds(*_odds_from_words("kinds_from_text", text[:_READ]).tolist())
+    from_vector = vector @ shipped("kinds_with_vectors").vector_weights
+    return Kinds(*(_odds_from_words("kinds_with_vectors", text[:_READ]) + from_vector).tolist())

@@ -23,11 +23,11 @@ class Linear:
     vector_weights: NDArray  # [width or 0, classes]
     bias: NDArray  # [classes]
 
-    def log_odds(self, features: Features, vector: NDArray | None = None) -> list[float]:
+    def log_odds(self, features: Features) -> NDArray:
+        """Without the vector's share, which is `vector @ vector_weights`."""
         known = [name for name in features if name in self.rows]
         values = np.array([features[name] for name in known], dtype=np.float32)
-        total = values @ self.weights[[self.rows[name] for name in known]] + self.bias
-        return (total if vector is None else total + vector @ self.vector_weights).tolist()
+        return values @ self.weights.take([self.rows[name] for name in known], axis=0) + self.bias
 
     def arrays(self, name: Name) -> dict[str, NDArray]:
         return {
