@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from typing import Any
 
 from dialoflow_cli.options import flag
 from dialoflow_cli.paths import command_paths
@@ -32,14 +33,24 @@ COMMANDS = (
     "reddit",
 )
 _INFERENCE_COMMANDS = ("generate", "chat", "score", "compare", "correlate", "calibrate", "plot")
+_PASS_FLAGS_ON = ("train", "experiments")
 _MEMORY_FLAGS = ("batch_tokens", "batch_size", "memory_limit")
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Flags may stand between a command's names, as in `score MODEL --json INPUT`."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        if self.prog.rpartition(" ")[2] in _PASS_FLAGS_ON:  # The values of those flags would pass for names.
+            return super().parse_known_args(args, namespace)
+        return self.parse_known_intermixed_args(args, namespace)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dialoflow", description="Train DialoFlow, talk to it, and score chatbot logs."
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser)
     for name in COMMANDS:
         module = import_module(f"dialoflow_cli.{name}")
         summary = (module.__doc__ or "").splitlines()[0]
