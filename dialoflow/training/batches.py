@@ -41,6 +41,7 @@ class DialogueBatches[Batch]:
         swap_rate: None gives the pairs of the swap test instead of training negatives.
         endless: Start a stream again when it ends.
         skipped: Batches that a resumed run has already trained on.
+        workers: Takes the rows of all batches, and collates them in other processes.
     """
 
     dataset: Iterable[TrainingRow]
@@ -55,6 +56,7 @@ class DialogueBatches[Batch]:
     drop_last: bool = False
     epoch: int = 0
     skipped: int = 0
+    workers: Callable[[Iterable[list[TrainingRow]]], Iterator[Batch]] | None = None
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -66,10 +68,13 @@ class DialogueBatches[Batch]:
         return whole + (rest > 0 and not self.drop_last) - self.skipped
 
     def __iter__(self) -> Iterator[Batch]:
+        yield from self.workers(self._shares()) if self.workers else map(self.collate, self._shares())
+
+    def _shares(self) -> Iterator[list[TrainingRow]]:
         size = self.batch_size * self.ranks
         for rows in islice(chunks(self._rows(), size), self.skipped, None):
             if len(rows) == size or not self.drop_last:
-                yield self.collate(rows[self.rank :: self.ranks])
+                yield rows[self.rank :: self.ranks]
 
     def _rows(self) -> Iterator[TrainingRow]:
         for epoch in count() if self.endless else [self.epoch]:

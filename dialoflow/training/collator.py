@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -112,3 +112,9 @@ class DialoFlowCollator:
             swap_ids += ids
             swap_turns += [turn] * len(ids)
         return self.tokenizer.join(window.utterances), labels, swap_ids, swap_turns
+
+
+def left_out_by(collator: object) -> Counter[str]:
+    """A collator of the user's own may count nothing."""
+    left_out: Any = getattr(collator, "left_out", None)
+    return Counter() if left_out is None else left_out

@@ -1,6 +1,7 @@
 """What every kind of model trains with: an update and an evaluation that do not depend on how a batch is split."""
 
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,6 +23,7 @@ from dialoflow.runtime.processes import refuse_unrelated_copies
 from dialoflow.training.arguments import DialoFlowTrainingArguments, refuse_deepspeed
 from dialoflow.training.batches import DialogueBatches
 from dialoflow.training.checks import EvaluationTotals, loss_metrics, stack_losses
+from dialoflow.training.collator import left_out_by as left_out_by
 from dialoflow.training.resumable import ResumableTrainer
 from dialoflow.training.rows import TrainingRow
 from flow_dialoflow import moved
@@ -75,6 +77,7 @@ class CountingTrainer(ResumableTrainer):
         self._start_log_interval()
         if self.args.device.type == "cpu":
             keep_freed_memory()
+            _limit_kept_kernels()
 
     # What a subclass supplies
 
@@ -282,10 +285,13 @@ class CountingTrainer(ResumableTrainer):
             CountingTrainer._describe(self, self.args.output_dir)
 
 
-def left_out_by(collator: object) -> Counter[str]:
-    """A collator of the user's own may count nothing."""
-    left_out: Any = getattr(collator, "left_out", None)
-    return Counter() if left_out is None else left_out
+def _limit_kept_kernels() -> None:
+    """oneDNN and torch each keep the kernels of 1,024 shapes of product, at about 1 MB a shape.
+
+    Every batch has new shapes, and none uses this many. Both read their limit at the first product.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
 
 
 def _context_norms(model: nn.Module) -> list[Any]:

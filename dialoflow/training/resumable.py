@@ -18,6 +18,7 @@ from dialoflow.training.batches import DialogueBatches, is_stream
 from dialoflow.training.checkpoints import WHOLE_MARK, last_whole_checkpoint
 from dialoflow.training.credentials import unsaved_credentials
 from dialoflow.training.rows import TrainingRow
+from dialoflow.training.workers import Workers
 
 
 class ResumableTrainer(Trainer):
@@ -44,6 +45,7 @@ class ResumableTrainer(Trainer):
             shuffle=self.args.train_sampling_strategy != "sequential",
             endless=is_stream(self.train_dataset),
             drop_last=self.args.dataloader_drop_last,
+            workers=Workers(self.data_collator, self.args) if self.args.dataloader_num_workers else None,
         )
 
     def get_resumed_dataloader(self, dataloader: DialogueBatches, num_batches: int) -> DialogueBatches:

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -248,3 +249,25 @@ def test_a_swap_comes_from_the_source_of_its_dialogue(tokenizer, write):
         assert pairs == {("cats", "cats"), ("dogs", "dogs")}
     batch = DialoFlowCollator(tokenizer, swap_rate=1.0)([*rows[:3], *rows[-3:]])
     assert ["dogs" in text for text in tokenizer.decode(batch["swap_ids"])] == [False] * 3 + [True] * 3
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_change_neither_the_update_nor_the_counts(gpt2_folder, tokenizer, tmp_path, persistent):
+    def train(**settings):
+        model = build_model(gpt2_folder, resid_pdrop=0.1)
+        trainer = make_trainer(model, tokenizer, tmp_path, num_train_epochs=2, max_length=12, **settings)
+        trainer.train()
+        return model.state_dict(), dict(trainer.left_out)
+
+    alone = train()
+    workers = {"dataloader_persistent_workers": persistent, "dataloader_multiprocessing_context": "fork"}
+    assert_close(train(dataloader_num_workers=2, **workers), alone, atol=0, rtol=0)
+    assert alone[1]
+
+
+def test_workers_collate_in_other_processes(model, tokenizer, tmp_path):
+    trainer = make_trainer(
+        model, tokenizer, tmp_path, dataloader_num_workers=2, dataloader_multiprocessing_context="fork"
+    )
+    trainer.data_collator = lambda rows: os.getpid()
+    assert len(set(iter(trainer.get_train_dataloader())) - {os.getpid()}) == 2
