@@ -51,8 +51,11 @@ class StartsFromGPT2(DialoFlowForConversation):
 
         self.flow.apply(self.flow._init_weights)
         self._init_weights(self.influence_head)
-        weights = source.transformer.state_dict()
-        weights["wte.weight"] = grown(weights["wte.weight"])
+        # One tensor left in the mapped file would keep all its pages in memory, the old table's too.
+        weights = {
+            name: grown(tensor) if name == "wte.weight" else tensor.clone()
+            for name, tensor in source.transformer.state_dict().items()
+        }
         weights["segment_embedding.weight"] = torch.zeros(2, self.config.n_embd)
         self.transformer.load_state_dict(weights, assign=True)
         table = weights["wte.weight"] if self.config.tie_word_embeddings else grown(source.lm_head.weight)

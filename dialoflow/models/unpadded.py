@@ -1,5 +1,6 @@
 """The core's passes for training and scoring, without any work on padding or on states that nothing reads."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from configuration_dialoflow import DialoFlowConfig, FlowConfig
@@ -18,12 +20,20 @@ from dialoflow.runtime.hardware import without_cudnn_attention
 from flow_dialoflow import FlowHead, Padding, moved
 from modeling_dialoflow import DialoFlowForConversation, Dialogues, DialoguesFlow, Swaps, Targets
 
+# Beyond this many tokens on a CPU, a block keeps 40% less for its backward pass. Fewer take less than the gradients.
+KEPT_TOKENS = 2048
+
 _vocabulary: ContextVar[LossVocabulary] = ContextVar("vocabulary")  # Set while the losses are computed.
 
 
 def uses_sdpa(config: FlowConfig) -> bool:
     """Whether the unpadded attention may stand in. Any other `attn_implementation` gets the stock blocks' own."""
     return config._attn_implementation == "sdpa"
+
+
+def _recomputed(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """Keep only the inputs for the backward pass. That repeats the function up to its last product, which it skips."""
+    return checkpoint(function, inputs, use_reentrant=False)
 
 
 class UnpaddedBlock(GPT2Block):
@@ -35,13 +45,21 @@ class UnpaddedBlock(GPT2Block):
         if attend is None:
             with without_cudnn_attention():  # Here, so that a checkpointed block is computed the same way again.
                 return super().forward(hidden_states, *args, **kwargs)
-        attention = self.attn
-        projected = attention.c_attn(self.ln_1(hidden_states))
-        mixed = attend(attention, projected.view(-1, 3, attention.num_heads, attention.head_dim)).flatten(1)
-        if keep is not None:
-            hidden_states, mixed = hidden_states.index_select(0, keep), mixed.index_select(0, keep)
-        hidden_states = hidden_states + attention.resid_dropout(attention.c_proj(mixed))
-        return hidden_states + self.mlp(self.ln_2(hidden_states))
+        attention, mlp = self.attn, self.mlp
+        projected = attention.c_attn(self.ln_1(hidden_states)).view(-1, 3, attention.num_heads, attention.head_dim)
+        is_lean = projected.requires_grad and projected.is_cpu and len(projected) > KEPT_TOKENS
+
+        def mix(states: Tensor) -> Tensor:
+            mixed = attend(attention, states).flatten(1)
+            return attention.c_proj(mixed if keep is None else mixed.index_select(0, keep))
+
+        mixed = _recomputed(mix, projected) if is_lean else mix(projected)
+        kept = hidden_states if keep is None else hidden_states.index_select(0, keep)
+        hidden_states = kept + attention.resid_dropout(mixed)
+        normed = self.ln_2(hidden_states)
+        if not is_lean:
+            return hidden_states + mlp(normed)
+        return hidden_states + mlp.dropout(_recomputed(lambda inner: mlp.c_proj(mlp.act(inner)), mlp.c_fc(normed)))
 
 
 class UnpaddedFlowHead(FlowHead):

@@ -8,7 +8,7 @@ from support import CLOSE, ROOT, as_core, as_rows, batch_of, gradients, random_d
 from torch.testing import assert_close
 
 from dialoflow import DialoFlowCollator
-from dialoflow.models import chunked_loss
+from dialoflow.models import chunked_loss, unpadded
 
 
 @given(seed=st.integers(0, 1000), chunk=st.sampled_from([7, 1024]), rate=st.sampled_from([0, 0.5]))
@@ -17,6 +17,7 @@ def test_losses_and_gradients_are_the_cores(model, tokenizer, seed, chunk, rate)
     fast, core = copy.deepcopy(model), as_core(model)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunked_loss, "CHUNK_TOKENS", chunk)
+        patch.setattr(unpadded, "KEPT_TOKENS", chunk)
         found, expected = fast(**batch, skip_logits=True), core(**batch, skip_logits=True)
     assert_close(dict(found), dict(expected), **CLOSE)
     assert_close(gradients(fast, found.loss), gradients(core, expected.loss), atol=1e-4, rtol=1e-3)
