@@ -1,14 +1,16 @@
 """Clocks, peak memory, the machine's limits, and the contenders' models."""
 
+import gc
 import multiprocessing
 import re
 import resource
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from dialoflow.data.options import ReadOptions
 from dialoflow.runtime.chunks import chunks
 
 Table = list[list[str]]
+_one_process = ContextVar("one_process", default=False)
 
 
 def now() -> float:
@@ -53,8 +56,23 @@ def _with_peak(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     ) * 1024 / 1e9
 
 
+@contextmanager
+def one_process() -> Iterator[None]:
+    """Within this, `apart` starts no process: a GPU's peak memory can be measured without one."""
+    token = _one_process.set(True)
+    try:
+        yield
+    finally:
+        _one_process.reset(token)
+
+
 def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """The result of `work` in a new process, and that process's peak memory in GB."""
+    if _one_process.get():
+        if torch.cuda.is_available():
+            gc.collect()
+            torch.cuda.reset_peak_memory_stats()
+        return _with_peak(work, *arguments)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, work, *arguments).result()
 

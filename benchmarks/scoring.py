@@ -46,7 +46,8 @@ def run(args: Namespace) -> Table:
     tokens, limit = sum(len(window.ids) for window in windows), args.flops / (2 * weight_counts(args)[0])
     peer = apart(_one_at_a_time, args, [window.ids for window in windows])
     results = {"fp32, one at a time": peer, "FlowScorer on GPT-2": apart(_ours, args, dialogues)}
-    results["the default scorer"] = apart(_default, args, dialogues)
+    if not args.offline:
+        results["the default scorer"] = apart(_default, args, dialogues)
     return [["scoring", "tokens/s", "ratio", "of GPT-2's limit", "peak GB"]] + [
         [name, f"{tokens / time:.0f}", f"{peer[0] / time:.2f}x", f"{tokens / time / limit:.0%}", f"{memory:.1f}"]
         for name, (time, memory) in results.items()
