@@ -1,5 +1,8 @@
 """What the tests of devices and kernels share."""
 
+import warnings
+from contextlib import contextmanager
+
 import torch
 
 from dialoflow.models.packed_attention import PackedAttention, PackedSwaps
@@ -20,6 +23,20 @@ def sent(batch, device):
 
 def autocast(device, dtype):
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+@contextmanager
+def waits():
+    """The lines on which the host waited for the GPU."""
+    lines = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield lines
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    lines += [f"{found.filename}:{found.lineno}" for found in caught if "called a synchronizing" in str(found.message)]
 
 
 def attention_of(model, batch):

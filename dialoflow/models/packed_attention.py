@@ -88,10 +88,16 @@ def _attend(
     queries, keys, values = (part.transpose(0, 1) for part in (queries, keys, values))
     if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
         # The fused CPU kernel's backward pass takes three times as long as these products in bf16.
-        hidden = queries.new_full((queries.shape[1], keys.shape[1]), -torch.inf)
-        bias = hidden.triu_(1) if mask is None else hidden.masked_fill_(mask, 0)
+        # oneDNN compiles a kernel for each shape, so lengths are rounded up.
+        length = queries.shape[1]
+        queries, keys, values = (
+            functional.pad(part, (0, 0, 0, -part.shape[1] % 32)) for part in (queries, keys, values)
+        )
+        bias = queries.new_full((queries.shape[1], keys.shape[1]), -torch.inf).triu_(1)
+        if mask is not None:
+            bias[:length].fill_(-torch.inf)[:, : mask.shape[1]].masked_fill_(mask, 0)
         weights = torch.baddbmm(bias, queries, keys.mT, alpha=scale).softmax(-1)
-        return (functional.dropout(weights, dropout) @ values).transpose(0, 1)
+        return (functional.dropout(weights, dropout) @ values)[:, :length].transpose(0, 1)
     with without_cudnn_attention():
         mixed = functional.scaled_dot_product_attention(
             queries[None], keys[None], values[None], mask, dropout, is_causal=mask is None, scale=scale

@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 import torch
-from on_devices import ERRORS, autocast, error, sent
+from on_devices import ERRORS, autocast, error, sent, waits
 from support import DIALOGUES, as_core, as_messages, batch_of, prompts
 from tiny_backbones import build_flow_model, save_backbone
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -56,6 +58,19 @@ def test_each_step_of_a_loaded_model_has_the_scores_of_a_whole_pass(model, check
         beam_scores = found[:, :400].log_softmax(-1).unflatten(0, (-1, beams))
         nearest = (beam_scores - whole[:, step, None]).norm(dim=-1).argmin(1)  # The beam that was to win.
         assert error(beam_scores[range(len(nearest)), nearest], whole[:, step]) < ERRORS[dtype] / 4
+
+
+@pytest.mark.parametrize("options", [{"do_sample": False}, {"do_sample": True}, {"num_beams": 3}])
+def test_only_the_stock_loop_waits_at_each_step(placed, tokenizer, gpu, options):
+    def waited(steps):
+        settings = {"min_new_tokens": steps, "max_new_tokens": steps, "allow_repeats": False} | options
+        batch = prompts(tokenizer, DIALOGUES).to(gpu)
+        with waits() as lines:
+            placed.generate(**batch, **settings)
+        return sorted(line for line in lines if "transformers" not in Path(line).parts)
+
+    waited(3)
+    assert waited(8) == waited(3)
 
 
 def test_scores_are_those_of_the_cpu(scorer_folder, device, dtype):

@@ -1,9 +1,6 @@
-import warnings
-from contextlib import contextmanager
-
 import pytest
 import torch
-from on_devices import ERRORS, autocast, error, sent
+from on_devices import ERRORS, autocast, error, sent, waits
 from peft import get_peft_model
 from support import as_core, batch_of, build_model, flat_gradient
 from tiny_backbones import build_flow_model, save_backbone
@@ -31,20 +28,6 @@ def gain(trainer, loss="eval_generation_loss"):
     before = trainer.evaluate()[loss]
     trainer.train()
     return before - trainer.evaluate()[loss]
-
-
-@contextmanager
-def waits():
-    """The lines on which the host waited for the GPU."""
-    lines = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            yield lines
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    lines += [f"{found.filename}:{found.lineno}" for found in caught if "called a synchronizing" in str(found.message)]
 
 
 @pytest.mark.parametrize("config", [{}, {"objective": "paper"}, {"flow_width": 16, "tie_vocabulary_heads": True}])

@@ -4,8 +4,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from on_devices import attention_of, plain_attention
-from support import as_rows, random_dialogues
+from on_devices import ERRORS, attention_of, error, plain_attention
+from support import as_rows, batch_of, random_dialogues
 from torch.testing import assert_close
 
 from dialoflow import DialoFlowCollator
@@ -35,3 +35,13 @@ def test_each_token_sees_its_history_alone(model, tokenizer, chosen, seed, rate)
     states = torch.randn(len(mask), 3, 2, 8, generator=torch.Generator().manual_seed(seed))
     with mock.patch.object(packed_attention, "_varlen_kernel", return_value=chosen):
         assert_close(attend(layer, states), plain_attention(states, mask, layer.scaling))
+
+
+def test_the_rounded_lengths_of_bf16_on_a_cpu_change_nothing(model, tokenizer):
+    (attend, mask), layer = attention_of(model, batch_of(tokenizer)), model.transformer.h[0].attn
+    states = torch.randn(len(mask), 3, 2, 8, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
+    results = attend(layer, states), plain_attention(states.double(), mask, layer.scaling)
+    assert error(*results) < ERRORS[torch.bfloat16] / 4
+    assert (
+        error(*(torch.autograd.grad(part.square().sum(), states)[0] for part in results)) < ERRORS[torch.bfloat16] / 4
+    )
