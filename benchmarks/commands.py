@@ -1,48 +1,58 @@
-"""Whole commands with their start-up."""
+"""Whole commands on a few dialogues, where start-up is most of the time, beside another release's."""
 
 import json
+import os
 import subprocess
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import Table, apart, histories_of, save_model, seconds
-from dialoflow.data.loading import read_dialogues
-from dialoflow.data.options import ReadOptions
-from dialoflow.runtime.files import write_whole
+
+OURS = (sys.executable, "-m", "dialoflow_cli")
+_ROUNDS = 3
 
 
-def _command(words: list[str], code: int) -> None:
-    done = subprocess.run([sys.executable, "-m", "dialoflow_cli", *words], capture_output=True, text=True)
-    assert done.returncode == code, done.stderr
+def run_command(*words: object, typed: str = "", executable: Sequence[str] = OURS) -> None:
+    # Bytecode is cached as after an install, and a peer imports its own code.
+    unset = ("PYTHONDONTWRITEBYTECODE", *(() if executable == OURS else ("PYTHONPATH",)))
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    line = [*executable, *map(str, words)]
+    done = subprocess.run(line, input=typed, capture_output=True, encoding="utf-8", env=environment)
+    assert done.returncode == 0, done.stderr
+
+
+def write_lines(path: Path, rows: Sequence[object]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def _row(name: str, words: Sequence[object], executables: Sequence[Sequence[str]]) -> list[str]:
+    """The contenders take turns, so that both meet the same load on the machine."""
+    jobs = [partial(run_command, *words, executable=executable) for executable in executables]
+    rounds = [[seconds(job) for job in jobs] for _ in range(_ROUNDS)]
+    ours, *peer = map(median, zip(*rounds, strict=True))
+    return [name, f"{ours:.2f}", *([f"{peer[0]:.2f}", f"{peer[0] / ours:.1f}x"] if peer else ["", ""])]
 
 
 def run(args: Namespace) -> Table:
-    test_set = args.data_dir / "dailydialog_multiref"
+    both = [OURS, *([[args.peer]] if args.peer else [])]
     with TemporaryDirectory() as folder:
-        apart(save_model, args, folder)
-        logs = Path(folder, "logs.jsonl")
-        logs.write_text(
-            "".join(json.dumps(messages) + "\n" for messages in islice(cycle(histories_of(args)), args.inputs)),
-            encoding="utf-8",
-        )
-        rated, scores = str(Path(folder, "rated.jsonl")), str(Path(folder, "scores.jsonl"))
-        rows = islice(read_dialogues(args.data_dir / "ji2022", ReadOptions()), 1000)
-        write_whole(rated, "".join(json.dumps(row) + "\n" for row in rows))
-        _command(["score", rated, "--output", scores], 0)
-        commands = {
-            "--help": (["--help"], 0),
-            "a usage error": (["score"], 2),
-            f"score, {args.inputs:,} dialogues": (["score", folder, str(logs), "--allow-unvalidated"], 0),
-            "the same with the default scorer": (["score", str(logs)], 0),
-            "generate, up to 20 tokens each": (["generate", folder, str(logs), "--max-new-tokens=20"], 0),
-            "compare, 1,000 saved scores a side": (["compare", scores, scores], 0),
-            "correlate, 1,000 saved scores": (["correlate", rated, "--scores", scores], 0),
-            "evaluate, 6,740 replies": (["evaluate", f"{test_set}/multireftest.json", f"{test_set}/hredf.txt"], 0),
-        }
-        return [["command", "seconds"]] + [
-            [name, f"{seconds(partial(_command, *command)):.2f}"] for name, command in commands.items()
+        model = args.checkpoint or folder
+        if not args.checkpoint:
+            apart(save_model, args, folder)
+        logs = write_lines(Path(folder, "logs.jsonl"), list(islice(cycle(histories_of(args)), args.inputs)))
+        twenty = ["--min-new-tokens=20", "--max-new-tokens=20"]
+        return [
+            [f"command, {args.inputs:,} dialogues", "seconds", "peer", "ratio"],
+            _row("--help", ["--help"], [OURS]),
+            _row("score MODEL", ["score", model, logs, "--allow-unvalidated"], both),
+            _row("generate MODEL, 20 tokens each", ["generate", model, logs, *twenty], both),
+            _row("score", ["score", logs], [OURS]),
+            _row("generate, 20 tokens each", ["generate", logs, *twenty], [OURS]),
         ]

@@ -1,12 +1,9 @@
-"""Time the reader on made-up logs of each kind, at one size and at ten times that size.
-
-python benchmarks/reading.py [CONVERSATIONS]
-"""
+"""Time the reader on made-up logs of each kind, at one size and at ten times that size."""
 
 import json
-import sys
 import tempfile
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,9 +11,8 @@ from pathlib import Path
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
 from dialoflow.data.turns import ROLES, Turn
-from dialoflow.runtime.tables import text_table
 
-TURNS = 10
+TURNS, SIZES = 10, (1000, 10_000)
 
 
 def _messages(number: int) -> list[Turn]:
@@ -74,10 +70,7 @@ def seconds_to_read(path: Path, count: int) -> float:
     return time.process_time() - start
 
 
-if __name__ == "__main__":
-    size = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+def run(_: Namespace) -> list[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
-        rows = [
-            [name, *(f"{seconds_to_read(Path(folder, name), n):.2f} s" for n in (size, size * 10))] for name in LOGS
-        ]
-    print(text_table([["log", f"{size:,} conversations", f"{size * 10:,}"], *rows]))
+        rows = [[name, *(f"{seconds_to_read(Path(folder, name), n):.2f} s" for n in SIZES)] for name in LOGS]
+    return [["log", *(f"{size:,} conversations" for size in SIZES)], *rows]
