@@ -12,7 +12,7 @@ from dialoflow.models.reading import Reading
 from dialoflow.reports.columns import Row, columns_of, start_of
 from dialoflow.reports.paths import ContextPath, context_path
 
-type ExpectedWords = Callable[[Array], list[str]]
+type ExpectedWords = Callable[[list[Array]], list[list[str]]]
 
 
 class Transcript(TypedDict):
@@ -58,8 +58,9 @@ def _replies(result: Result) -> list[TurnResult]:
     return result.get("turns", bare)
 
 
-def _focus(replies: Sequence[TurnResult], similarities: Sequence[float]) -> int | None:
+def _focus(result: Result) -> int | None:
     """The weakest of the replies with a finding, or else of all."""
+    replies, similarities = _replies(result), result.get("similarities", [])
 
     def weakness(reply: TurnResult) -> tuple[bool, float, float]:
         similarity = similarities[reply["index"]] if reply["index"] < len(similarities) else 0
@@ -75,26 +76,34 @@ def _turns(row: Row | None, reading: Reading | None) -> list[Turn]:
     return turns
 
 
+def words_at_focus(scored: Sequence[tuple[Result, Reading | None]], expected_words: ExpectedWords) -> list[list[str]]:
+    """For many dialogues at once, since the bag-of-words head takes as long to read as a short dialogue to score."""
+    influences = {
+        place: reading.predicted_influences[focus]
+        for place, (result, reading) in enumerate(scored)
+        if reading and reading.predicted_influences is not None and (focus := _focus(result)) is not None
+    }
+    words = dict(zip(influences, expected_words(list(influences.values())), strict=True))
+    return [words.get(place, []) for place in range(len(scored))]
+
+
 def with_transcript(
     result: Result,
     row: Row | None = None,
     by: Sequence[str] = (),
     reading: Reading | None = None,
-    expected_words: ExpectedWords | None = None,
+    expected_words: Sequence[str] = (),
 ) -> Conversation:
     """All that the page shows of a dialogue. A result from a score file comes without a row."""
     turns, replies, similarities = _turns(row, reading), _replies(result), result.get("similarities", [])
-    focus, words = _focus(replies, similarities), []
-    if expected_words and focus is not None and reading and reading.predicted_influences is not None:
-        words = expected_words(reading.predicted_influences[focus])
     transcript: Transcript = {
         "system": result.get("system"),
         "messages": turns,
         "replies": replies,
         "similarities": [round(value, 3) for value in similarities],
         "reason": why_unscored(result),
-        "focus": focus,
-        "expected_words": words,
+        "focus": _focus(result),
+        "expected_words": list(expected_words),
         "path": context_path(reading) if reading else None,
     }
     if row is None:

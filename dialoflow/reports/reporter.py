@@ -13,15 +13,18 @@ from dialoflow.data.files import Source, json_lines, short_name
 from dialoflow.models.reading import Reading
 from dialoflow.reports.answer import Answer
 from dialoflow.reports.columns import Row, columns_of
-from dialoflow.reports.conversations import Conversation, Systems, with_transcript
+from dialoflow.reports.conversations import Conversation, Systems, with_transcript, words_at_focus
 from dialoflow.reports.groups import breakdown_text
 from dialoflow.reports.markdown import markdown_summary
 from dialoflow.reports.page import write_page
 from dialoflow.reports.wording import validation_warning
+from dialoflow.runtime.chunks import chunks
 from dialoflow.runtime.files import write_whole
 
 if TYPE_CHECKING:
     from dialoflow.scoring.logs import LogScorer
+
+_DIALOGUES_A_PASS = 64
 
 
 def is_score_file(path: str) -> bool:
@@ -97,12 +100,17 @@ class Reporter:
         def on_reading(_: Row, reading: Reading) -> None:
             latest[:] = [reading]
 
-        for row, result in logs.scored(source, output, overwrite, echo, on_reading=on_reading if self.report else None):
-            if self.report:
-                words = getattr(logs.scorer, "expected_words", None)  # The baselines' scorers have none of these.
-                yield with_transcript(result, row, self.by, latest.pop() if latest else None, words)
-            else:
-                yield Conversation(result, columns_of(row, self.by) if self.by else {})
+        pairs = logs.scored(source, output, overwrite, echo, on_reading=on_reading if self.report else None)
+        if not self.report:
+            yield from (Conversation(result, columns_of(row, self.by) if self.by else {}) for row, result in pairs)
+        else:
+            read = ((row, result, latest.pop() if latest else None) for row, result in pairs)
+            for chunk in chunks(read, _DIALOGUES_A_PASS):
+                # The baselines' scorers expect no words.
+                expected = getattr(logs.scorer, "expected_words", lambda _: [])
+                words = words_at_focus([(result, reading) for _, result, reading in chunk], expected)
+                for (row, result, reading), own in zip(chunk, words, strict=True):
+                    yield with_transcript(result, row, self.by, reading, own)
         self.is_main_process = processes().is_main_process
         self._note_checks(getattr(logs.scorer, "unvalidated", None), getattr(logs.scorer, "flow_checks", None) or {})
 

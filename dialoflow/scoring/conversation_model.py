@@ -105,13 +105,21 @@ class ConversationReader:
         return self._fill(readings, windows)
 
     @torch.no_grad()
-    def expected_words(self, influence: NDArray[Any]) -> list[str]:
+    def expected_words(self, influences: Sequence[NDArray[Any]]) -> list[list[str]]:
         """A word's probability counts by its fourth root, or `the` would lead."""
-        inputs = torch.from_numpy(numpy.stack([influence, 0 * influence])).to(self.model.device)
-        here, anywhere = self.model.word_logits(inputs).float().log_softmax(-1)
-        tokens = ((here / 4).exp() * (here - anywhere)).topk(min(_CANDIDATE_WORDS, len(here))).indices
-        words = (text.strip().lower() for text in self.tokenizer.decode(tokens[:, None], skip_special_tokens=True))
-        return [word for word in dict.fromkeys(words) if word.isalpha()][:_EXPECTED_WORDS]
+        inputs = torch.from_numpy(numpy.stack([0 * influences[0], *influences])).to(self.model.device)
+        anywhere, here = self.model.word_logits(inputs).float().log_softmax(-1).split([1, len(influences)])
+        favoured = ((here / 4).exp() * (here - anywhere)).topk(min(_CANDIDATE_WORDS, here.shape[1])).indices
+        return list(map(self._first_words, favoured.tolist()))
+
+    def _first_words(self, tokens: list[int]) -> list[str]:
+        words: dict[str, None] = {}
+        for token in tokens:
+            if (word := self.tokenizer.decode([token], skip_special_tokens=True).strip().lower()).isalpha():
+                words[word] = None
+            if len(words) == _EXPECTED_WORDS:
+                break
+        return list(words)
 
     def follow(self, left_out: Counter[str]) -> _CachedFollower:
         return _CachedFollower(self, left_out)

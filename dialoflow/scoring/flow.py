@@ -141,9 +141,11 @@ class FlowScorer:
             found.append((reading, self._result(identifier, turns, reading)))
         return found
 
-    def expected_words(self, influence: NDArray[Any]) -> list[str]:
-        """The words that a predicted influence favours; none if the model has no bag-of-words head."""
-        return self.reader.expected_words(influence) if isinstance(self.reader, ConversationReader) else []
+    def expected_words(self, influences: Sequence[NDArray[Any]]) -> list[list[str]]:
+        """The words that each predicted influence favours; none if the model has no bag-of-words head."""
+        if isinstance(self.reader, ConversationReader) and len(influences):
+            return self.reader.expected_words(influences)
+        return [[] for _ in influences]
 
     def _read(self, dialogues: Sequence[Any], first_id: int) -> tuple[list[list[Turn]], list[Reading]]:
         every = turns_of(dialogues, self.left_out if self.protocol == "default" else Counter(), first_id + 1)

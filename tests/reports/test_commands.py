@@ -102,3 +102,14 @@ def test_calibrate_and_correlate_take_the_marks_as_they_are(command, checkpoint,
     assert found["dialogues"] == 24 and found["metrics"]["quality"]["by_dialogue"]["pearson"]["value"] > 0
     fitted = command("calibrate", checkpoint, marks, "--output", tmp_path / "head.safetensors", "--json")
     assert json.loads(fitted.out)["dialogues"] == 24
+
+
+def test_each_dialogue_has_the_expected_words_that_it_has_alone(command, checkpoint, write, tmp_path):
+    def words(dialogues):
+        command("score", checkpoint, write("log.jsonl", dialogues), "--dtype=float32", "--report", tmp_path / "r.html")
+        return [transcript["expected_words"] for transcript in embedded(tmp_path / "r.html", "transcripts")]
+
+    dialogues = [["Tea?", "Yes."], ["No one answers."], ["I lost my keys.", "Where?", "Here.", "Look again."]]
+    together = words(dialogues)
+    assert [len(own) for own in together] == [8, 0, 8] and together[0] != together[2]
+    assert together[::2] == [words([dialogue])[0] for dialogue in dialogues[::2]]

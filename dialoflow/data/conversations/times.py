@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 from dialoflow.data.options import ReadOptions
 
@@ -16,6 +16,10 @@ _LOOKS_LIKE_A_TIME = re.compile(r"(?=.*\d\d?:\d\d).{0,12}(\d{1,4}[-./]\d\d?[-./]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _NUMERIC_DATE = re.compile(r"(?<![\d./:-])(\d\d?)([-./]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]\.?m\.?)?", re.IGNORECASE)
+_DAY_AND_CLOCK = re.compile(
+    r"(?P<day>[0-9]{1,2}([-./])[0-9]{1,2}\2(?:19|20)[0-9]{2}),? "
+    r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?(?: (?P<half>[AP])M)?"
+)
 _NO_YEAR = datetime(1904, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (36_526, 54_789)  # 2000 to 2050
@@ -124,6 +128,11 @@ def _parse(text: str, day_first: bool) -> Moment:
         return None if (number := as_number(duration[1])) is None else number / (1000 if duration[2] == "ms" else 1)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
+    if (usual := _DAY_AND_CLOCK.fullmatch(text)) and not (usual["half"] and int(usual["hour"]) > 12):
+        # dateutil takes longer than all the rest of a row, so it reads each day once.
+        hour, minute, second = (int(usual[part] or 0) for part in ("hour", "minute", "second"))
+        clock = time(hour % 12 + 12 * (usual["half"] == "P") if usual["half"] else hour, minute, second)
+        return datetime.combine(cast(datetime, _parse(usual["day"], day_first)), clock)
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     is_numeric = _NUMERIC_DATE.search(text) is not None
