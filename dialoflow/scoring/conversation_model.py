@@ -167,7 +167,7 @@ class _CachedFollower:
         self._window = window[start:]
         ids = torch.tensor([tokenizer.join(self._window)[self._cache.get_seq_length() :]], device=model.device)
         with self.reader.autocast():
-            output = model(ids, cache=self._cache, use_cache=True, logits_to_keep=1)
+            output = model(ids, cache=self._cache, use_cache=True, skip_logits=True)
         before, after = output.contexts[0, -2:].cpu()
         expected = output.predicted_contexts[0, -1].cpu() - before
         fit = float(similarity(expected, after - before))
