@@ -30,6 +30,7 @@ COMMANDS = (
     "tally",
     "experiments",
     "convert",
+    "export",
     "reddit",
 )
 _INFERENCE_COMMANDS = ("generate", "chat", "score", "compare", "correlate", "calibrate", "plot")

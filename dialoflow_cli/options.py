@@ -24,15 +24,15 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False, int8: boo
     add_hardware(parser, int8)
 
 
-def add_scorer_input(parser: argparse.ArgumentParser) -> None:
+def add_scorer_input(parser: argparse.ArgumentParser, int8: bool = False) -> None:
     """`[MODEL] INPUT...`, which `take_model` tells apart."""
     parser.usage = f"{parser.prog} [MODEL] INPUT... [flags]"
     add_input(parser)
-    add_hardware(parser)
+    add_hardware(parser, int8)
 
 
 def take_model(args: argparse.Namespace) -> str | None:
-    """Move a model's name from the front of `args.input` to `args.model`. None stands for the default scorer."""
+    """Move a model's name from the front of `args.input` to `args.model`. None stands for the shipped model."""
     if not hasattr(args, "model"):
         args.model = args.input.pop(0) if len(args.input) > 1 and _names_a_model(args.input[0]) else None
     return args.model
@@ -56,6 +56,21 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--backbone", metavar="DIR", help="a copy of the scorer's backbone, in place of the Hub's")
     parser.add_argument("--system-column", default="system", help="names each dialogue's system; else its file does")
+
+
+def add_destination(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("destination", help="a new folder")
+    parser.add_argument("--push-to-hub", metavar="ACCOUNT/NAME", help="also publish it")
+    parser.add_argument("--private", action="store_true", help="create that repository as private")
+
+
+def announce_destination(args: argparse.Namespace) -> None:
+    """Print the folder that was written and, once it is published, its repository."""
+    from dialoflow.hub.convert import publish
+
+    print(args.destination)
+    if args.push_to_hub:
+        print(publish(args.destination, args.push_to_hub, args.private))
 
 
 def add_rating(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ WRITTEN = {"output", "report", "summary", "plot", "sheet.key"}
 NEW_FOLDERS = {"destination", "reddit.output"}
 NOT_PATHS = {
     "device",
+    "steer",
     "id",
     "bot_role",
     "split",

@@ -69,6 +69,12 @@ def authors_card(shape: tuple[int, int, int], repo_id: str | None = None) -> str
     )
 
 
+def replier_card(repo_id: str | None) -> str:
+    """The card of the shipped reply model, as it stands beside its weights, for a copy in that repository."""
+    text = files("dialoflow.models").joinpath("default_replier/README.md").read_text(encoding="utf-8")
+    return text.replace('"org/dialoflow-chat"', f'"{repo_id}"') if repo_id else text
+
+
 def trained_card(config: Any, args: Any, steps: int, data: str, metrics: Mapping[str, float]) -> str:
     """The card of a training run, from its settings and last evaluation."""
     start = config.name_or_path

@@ -74,7 +74,7 @@ def convert(
 def publish(folder: str, repo_id: str, private: bool) -> str:
     hub = HfApi()
     repository = hub.create_repo(repo_id, private=private or None, exist_ok=True)
-    hub.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Add the converted model")
+    hub.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Add the model")
     return str(repository)
 
 
