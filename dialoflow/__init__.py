@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dialoflow.models.registration import DialoFlowForConversation as DialoFlowForConversation
     from dialoflow.replies.batched import generate_replies as generate_replies
     from dialoflow.replies.chat import Chat as Chat
+    from dialoflow.replies.guide import FlowGuide as FlowGuide
     from dialoflow.scoring.flow import FlowScorer as FlowScorer
     from dialoflow.training.arguments import DialoFlowTrainingArguments as DialoFlowTrainingArguments
     from dialoflow.training.collator import DialoFlowCollator as DialoFlowCollator
@@ -38,6 +39,7 @@ _MODULES = {
     "DialoFlowTrainer": "dialoflow.training.trainer",
     "DialoFlowTrainingArguments": "dialoflow.training.arguments",
     "FlowConfig": "configuration_dialoflow",
+    "FlowGuide": "dialoflow.replies.guide",
     "FlowHead": "flow_dialoflow",
     "FlowModel": "dialoflow.models.flow_model",
     "FlowModelTrainer": "dialoflow.training.head_trainer",

@@ -1,4 +1,4 @@
-"""Talk to a model. /reset starts afresh; /quit or Ctrl-D ends."""
+"""Talk to a model. /steer TOPIC steers the replies; /reset starts afresh; /quit or Ctrl-D ends."""
 
 import argparse
 
@@ -6,7 +6,7 @@ from dialoflow_cli import decoding_flags, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser, int8=True)
+    options.add_model(parser, optional=True, int8=True)
     decoding_flags.add_decoding(parser)
 
 

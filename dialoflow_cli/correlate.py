@@ -9,7 +9,7 @@ from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_scorer_input(parser)
+    options.add_model_and_input(parser)
     options.add_metric(parser)
     options.add_rating(parser)
     options.add_json(parser)

@@ -6,6 +6,9 @@ from typing import Any
 from dialoflow_cli.options import flag
 
 _DECODING: dict[str, tuple[Any, str]] = {
+    "steer": (str, "a topic to move the replies to, as plain text"),
+    "candidates": (int, "write this many replies, and keep the one that fits best"),
+    "guidance": (float, "the weight of the words that the Flow module expects (default 0)"),
     "max_new_tokens": (int, "the longest reply (default 64)"),
     "min_new_tokens": (int, "the shortest reply"),
     "num_beams": (int, "beam search with this many beams, instead of sampling"),

@@ -6,8 +6,7 @@ from dialoflow_cli import decoding_flags, options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser, int8=True)
-    reading_flags.add_input(parser)
+    options.add_model_and_input(parser, int8=True)
     decoding_flags.add_decoding(parser)
     parser.add_argument("--preset", choices=["dailydialog", "reddit", "reddit-base"], help="the paper's decoding")
     parser.add_argument("--batch-size", type=options.positive, help="default: by a budget of tokens")
@@ -19,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from dialoflow.replies.files import write_replies
 
     write_replies(
-        args.model,
+        options.take_model(args),
         args.input,
         reading_flags.read_options(args),
         decoding_flags.decoding(args),

@@ -24,7 +24,7 @@ def add_model(parser: argparse.ArgumentParser, optional: bool = False, int8: boo
     add_hardware(parser, int8)
 
 
-def add_scorer_input(parser: argparse.ArgumentParser, int8: bool = False) -> None:
+def add_model_and_input(parser: argparse.ArgumentParser, int8: bool = False) -> None:
     """`[MODEL] INPUT...`, which `take_model` tells apart."""
     parser.usage = f"{parser.prog} [MODEL] INPUT... [flags]"
     add_input(parser)

@@ -6,7 +6,7 @@ from dialoflow_cli import options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_scorer_input(parser)
+    options.add_model_and_input(parser)
     parser.add_argument("--backbone", metavar="DIR", help="as for `score`")
     parser.add_argument("--id", help="the dialogue to draw (default: the first)")
     parser.add_argument("--method", default="tsne", choices=["tsne", "pca"])

@@ -11,7 +11,7 @@ from dialoflow_cli import options, report_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_scorer_input(parser)
+    options.add_model_and_input(parser)
     options.add_metric(parser)
     options.add_json(parser)
     parser.add_argument("--output", help="for the results. A stopped run goes on from where this file ends")

@@ -31,6 +31,7 @@ SYSTEMS = {
     "no-influence": [*_PAPER, "--influence_weight", "0"],
     "no-extra-losses": [*_PAPER, "--influence_weight", "0", "--flow_weight", "0"],
     "default": ["--objective", "contrastive"],
+    "plans": ["--objective", "contrastive", "--tie_vocabulary_heads", "--flow_width", "256", "--plan_rate", "0.3"],
 }
 _PRESET = "dailydialog"
 _VALIDATION = ("perplexity", "swap_rate", "effective_rank")
@@ -51,7 +52,7 @@ def run_experiments(
     if args.world_size > 1 or data.overwrite_output_dir:
         raise ValueError("The experiments run in one process and overwrite nothing. Remove a folder to run it again.")
     folder, test_path = Path(args.output_dir), os.path.join(data.data_dir, test_set)
-    contexts = _sample(read_test_set(test_path, ReadOptions()), test_dialogues, args.seed)
+    contexts = sample_dialogues(read_test_set(test_path, ReadOptions()), test_dialogues, args.seed)
     wanted = {row["id"] for row in contexts}
     histories = [row for row in reply_contexts(read_dialogues(test_path, ReadOptions())) if row["id"] in wanted]
 
@@ -80,7 +81,8 @@ def run_experiments(
     return found
 
 
-def _sample(contexts: list[Context], count: int | None, seed: int) -> list[Context]:
+def sample_dialogues(contexts: list[Context], count: int | None, seed: int) -> list[Context]:
+    """The contexts of `count` dialogues."""
     owners = [row.get("dialogue_id", row["id"]) for row in contexts]
     dialogues = list(dict.fromkeys(owners))
     chosen = set(random.Random(seed).sample(dialogues, min(count or len(dialogues), len(dialogues))))

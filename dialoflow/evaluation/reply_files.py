@@ -39,7 +39,11 @@ def split_like_dailydialog(text: str) -> str:
 
 
 def score_file(contexts: Sequence[Context], path: str, preset: str | None, meteor: bool) -> ScoredReplies:
-    replies, references = read_replies(path, contexts), [row["references"] for row in contexts]
+    return score_texts(contexts, read_replies(path, contexts), preset, meteor)
+
+
+def score_texts(contexts: Sequence[Context], replies: Sequence[str], preset: str | None, meteor: bool) -> ScoredReplies:
+    references = [row["references"] for row in contexts]
     if preset == "dailydialog":
         replies = list(map(split_like_dailydialog, replies))
         references = [[text.lower() for text in group] for group in references]

@@ -12,6 +12,7 @@ from transformers import LogitsProcessor, LogitsProcessorList, PreTrainedModel
 from dialoflow.data.options import report_left_out
 from dialoflow.data.records import utterances_of
 from dialoflow.models.inputs import pad_inputs
+from dialoflow.replies.choosing import Chooser
 from dialoflow.runtime.hardware import keep_freed_memory
 from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer, Dialogue
@@ -78,7 +79,9 @@ def generate_replies(
     Args:
         batch_size: Histories a batch. By default, as many of similar length as fit a fixed budget of tokens.
         token_bonus: Added to a beam's score for each token.
-        generation: Arguments of `generate`. With `num_return_sequences=n`, each history has n replies in a row.
+        generation: Arguments of `generate`. With `num_return_sequences=n`, each history has n replies in a row. Also
+            `steer`, a topic as plain text; `candidates`, the number of replies to choose each from; and `guidance`,
+            the weight of the words that the Flow module expects.
     """
     if "max_length" in generation or generation.get("return_dict_in_generate"):
         raise ValueError("`generate_replies` returns strings, and takes `max_new_tokens` as their limit.")
@@ -86,32 +89,34 @@ def generate_replies(
         keep_freed_memory()
     left_out: Counter[str] = Counter()
     room = history_room(model, tokenizer, generation)
-    encoded = tokenizer.encode_dialogues(utterances_of(histories, left_out), left_out)
-    prompts = [tokenizer.join(tokenizer.fit_history(history, room, left_out), prompt=True) for history in encoded]
+    dialogues = list(utterances_of(histories, left_out))
+    windows = [tokenizer.fit_history(ids, room, left_out) for ids in tokenizer.encode_dialogues(dialogues, left_out)]
+    prompts = [tokenizer.join(window, prompt=True) for window in windows]
     report_left_out(left_out, "Left out of the histories")
 
-    generation = {"tokenizer": tokenizer} | generation
     if token_bonus:
         generation["logits_processor"] = LogitsProcessorList(
             [*generation.get("logits_processor", []), TokenBonus(token_bonus)]
         )
     influence = generation.pop("influence", None)
     influences = None if influence is None else influence.expand(len(prompts), -1)
-    returned = generation_setting(model, generation, "num_return_sequences") or 1
-    copies = max(returned, generation_setting(model, generation, "num_beams") or 1)
+    chooser = Chooser(model, tokenizer, generation)
+    returned = chooser.returned
     replies = [Reply("")] * (len(prompts) * returned)
     was_training = model.training
     model.eval()
     try:
-        for batch in _batches(prompts, batch_size, copies, model.config.n_positions - room):
+        for batch in _batches(prompts, batch_size, chooser.copies, model.config.n_positions - room):
             inputs = pad_inputs([prompts[index] for index in batch], tokenizer.pad_token_id, left=True)
             if influences is not None:
                 inputs["influence"] = influences[batch]
+            kept = [dialogues[index][-len(windows[index]) :] for index in batch]
+            prompt_length = inputs["input_ids"].shape[1]
             with torch.inference_mode():
                 on_device = {name: tensor.to(model.device) for name, tensor in inputs.items()}
-                sequences = model.generate(**on_device, **generation)
-            written = sequences[:, inputs["input_ids"].shape[1] :].tolist()
-            for place, reply in enumerate(decode_replies(model, tokenizer, written, generation)):
+                written = model.generate(**on_device, **chooser.arguments(kept, prompt_length))[:, prompt_length:]
+                chosen = chooser.choose(kept, decode_replies(model, tokenizer, written.tolist(), generation))
+            for place, reply in enumerate(chosen):
                 replies[batch[place // returned] * returned + place % returned] = reply
     finally:
         model.train(was_training)

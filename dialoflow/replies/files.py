@@ -36,7 +36,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def write_replies(
-    model_name: str,
+    model_name: str | None,
     source: Source,
     options: ReadOptions,
     generation: dict[str, Any],

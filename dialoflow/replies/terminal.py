@@ -9,7 +9,6 @@ from transformers import PreTrainedModel, TextStreamer
 from dialoflow.data.options import report_left_out
 from dialoflow.replies.chat import Chat
 from dialoflow.runtime.tables import printable
-from generation_dialoflow import generation_setting
 from tokenization_dialoflow import DialoFlowTokenizer
 
 
@@ -21,7 +20,6 @@ class _PrintableStreamer(TextStreamer):
 def converse(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, seed: int | None, **generation: Any) -> None:
     if seed is not None:
         torch.manual_seed(seed)
-    streams = (generation_setting(model, generation, "num_beams") or 1) == 1
     chat = Chat(model, tokenizer, **generation)
     while True:
         try:
@@ -32,12 +30,11 @@ def converse(model: PreTrainedModel, tokenizer: DialoFlowTokenizer, seed: int | 
             return
         if text == "/reset":
             chat = Chat(model, tokenizer, **generation)
+        elif text.split()[:1] == ["/steer"]:
+            chat.generation["steer"] = text.removeprefix("/steer").strip() or None
         elif text:
             print("bot: " if sys.stdin.isatty() else f"you: {printable(text)}\nbot: ", end="", flush=True)
-            if streams:
-                reply = chat.reply(text, _PrintableStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
-            else:
-                print(printable(reply := chat.reply(text)), end="")
+            reply = chat.reply(text, _PrintableStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
             print(" [cut]" if reply.cut else "", flush=True)
             report_left_out(chat.left_out, "The window is full. Left out")
             chat.left_out.clear()
