@@ -8,14 +8,16 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
 from configuration_dialoflow import DialoFlowConfig
-from dialoflow.decoding.kernels import decoding_kernels, free_repacked_weights, make_replaceable, using_kernels
-from dialoflow.decoding.processors import with_cheap_bans, with_draw_from_top_k
+from dialoflow.decoding.kernels import decoding_kernels, free_repacked_weights, kernel_of, make_replaceable
+from dialoflow.decoding.processors import best_of, with_cheap_bans, with_draw_from_top_k
 from dialoflow.decoding.shared_cache import SharedPromptCache
 from dialoflow.models.unpadded import UnpaddedModel, uses_sdpa
+from dialoflow.runtime.hardware import without_cudnn_attention
 from generation_dialoflow import ReplyPlan, generation_setting
 from modeling_dialoflow import DialoFlowOutput, Dialogues
 
@@ -52,10 +54,6 @@ class FastGeneration(UnpaddedModel):
             free_repacked_weights(self)
         return super().train(mode)
 
-    def generator_bias(self, influences: Tensor) -> Tensor | None:
-        with using_kernels({}):  # A tied head calls the token head, whose int8 form is fitted to other inputs.
-            return super().generator_bias(influences)
-
     def _run_loop(self, prompts: Tensor, generation_config: GenerationConfig | None, *args: Any, **kwargs: Any) -> Any:
         setting = partial(generation_setting, self, kwargs | {"generation_config": generation_config})
         copies = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
@@ -64,8 +62,19 @@ class FastGeneration(UnpaddedModel):
         )
         if kwargs.get("cache") is None and uses_sdpa(self.config) and not needs_stock_cache:
             kwargs["cache"] = SharedPromptCache(copies, setting("max_new_tokens"))
-        with decoding_kernels(self):
+        with decoding_kernels(self), without_cudnn_attention():
             return super()._run_loop(prompts, generation_config, *args, **kwargs)
+
+    def prepare_inputs_for_generation(self, input_ids: Tensor, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if isinstance(cache := kwargs.get("cache"), SharedPromptCache) and cache.buffers:
+            # This cache knows the mask and the positions.
+            return {"input_ids": input_ids[:, -1:], "cache": cache, "reply_plan": kwargs["reply_plan"]}
+        return super().prepare_inputs_for_generation(input_ids, *args, **kwargs)
+
+    def _update_model_kwargs_for_generation(self, outputs: Any, model_kwargs: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(model_kwargs.get("cache"), SharedPromptCache):
+            return model_kwargs
+        return super()._update_model_kwargs_for_generation(outputs, model_kwargs, *args, **kwargs)
 
     def _reply_step(
         self,
@@ -78,18 +87,24 @@ class FastGeneration(UnpaddedModel):
     ) -> DialoFlowOutput:
         if not isinstance(cache, SharedPromptCache):
             return super()._reply_step(plan, input_ids, mask, cache, keep, shown)
+        engine = kernel_of(self.transformer)
         if plan.bias is None:  # Each prompt is encoded once, for all its beams.
             prompts = Dialogues(
                 self.config, input_ids[:: cache.copies], None if mask is None else mask[:: cache.copies]
             )
             cache.start(prompts)
-            states = self.encode_packed(
-                prompts.ids, prompts.positions, prompts.segments, cache.attend_prompt, prompts.flow_tokens
-            )
+            if engine:
+                states = engine.read_prompts(self.transformer, prompts, cache)
+            else:
+                tokens = prompts.ids, prompts.positions, prompts.segments
+                states = self.encode_packed(*tokens, cache.attend_prompt, prompts.flow_tokens)
             plan.bias = self._reply_bias(plan, self._flow(prompts, states).last_influences)
             logits = self.lm_head(states[prompts.turns[prompts.last_tokens]]).to(states.device) + plan.bias
             return DialoFlowOutput(logits=logits.repeat_interleave(cache.copies, dim=0)[:, None], cache=cache)
-        hidden = self.encode_packed(*cache.advance(input_ids[:, -1]), cache.attend_step)
+        if engine:
+            hidden = engine.step(self.transformer, input_ids[:, -1], cache)
+        else:
+            hidden = self.encode_packed(*cache.advance(input_ids[:, -1]), cache.attend_step)
         logits = self.lm_head(hidden).to(hidden.device).unflatten(0, (-1, cache.copies)).float()
         if len(logits) == len(plan.bias):
             logits += plan.bias[:, None]
@@ -126,6 +141,18 @@ class FastGeneration(UnpaddedModel):
             return super()._beam_search(*args, **kwargs)
         finally:
             _searched_cache.reset(token)
+
+    def _get_top_k_continuations(self, accumulated_log_probs: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor, Tensor]:
+        if kwargs["do_sample"] or not accumulated_log_probs.is_cpu:
+            return super()._get_top_k_continuations(accumulated_log_probs, **kwargs)
+        # The stock method then chooses from a vocabulary of these few continuations.
+        scores, places = best_of(accumulated_log_probs, kwargs["beams_to_keep"])
+        beams, vocabulary = kwargs["num_beams"], accumulated_log_probs.shape[1] // kwargs["num_beams"]
+        few = torch.where((places // vocabulary)[:, None] == torch.arange(beams)[:, None], scores[:, None], -torch.inf)
+        scores, sequences, sources = super()._get_top_k_continuations(few.flatten(1), **kwargs)
+        chosen = sequences[:, :, kwargs["cur_len"]]
+        chosen.copy_(places.gather(1, chosen) % vocabulary)
+        return scores, sequences, sources
 
     @staticmethod
     def _check_early_stop_heuristic(*args: Any, **kwargs: Any) -> Tensor:

@@ -1,8 +1,7 @@
-"""Decode on a CPU with the backbone's and the token head's products in int8."""
+"""Decode on a CPU with the backbone's and the generator's products in int8."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from threading import RLock
 from typing import Any
 
@@ -11,20 +10,18 @@ from torch import Tensor, nn
 
 from dialoflow.decoding.fast_generation import FastGeneration
 from dialoflow.decoding.kernels import (
-    FeedForward,
     Kernels,
-    Projection,
+    Original,
     TokenHead,
-    checksum,
     engines,
     free_repacked_weights,
+    probe,
     using_kernels,
 )
+from dialoflow.decoding.rounding import Calibration, Rounded, is_plain, linear_layers
+from dialoflow.runtime.mapped import FileMaps
 
-_TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh")
 _CHECKED_ROWS = 16  # Training and merging change every row; reading all would take a tenth of a short reply.
-_SAMPLE_TOKENS = 128
-_SAMPLE_UTTERANCE = 16
 _one_at_a_time = RLock()  # The number of torch's threads is one setting for the process.
 
 
@@ -34,6 +31,8 @@ def use_int8(model: Any) -> Any:
     if inner is None:
         raise ValueError("int8 needs a DialoFlow model that was loaded without `trust_remote_code`.")
     _check_place(inner)
+    import dialoflow.decoding.int8_graph  # noqa: F401  It needs the extra, which importing this module must not.
+
     free_repacked_weights(inner)
     engines[inner] = _Int8Engine()
     return model
@@ -48,10 +47,9 @@ class _Int8Engine:
     """Quantises at the first reply, and again when the weights have changed."""
 
     def __init__(self) -> None:
-        from dialoflow.decoding import int8_graph  # It needs the extra, which importing this module must not.
-
-        self._graph = int8_graph
-        self._known: tuple[Tensor, list[int], int8_graph.Int8Chains] | None = None
+        self._kernels: Kernels = {}
+        self._originals: dict[nn.Module, Original] = {}
+        self._small_parts = torch.empty(0)
 
     @contextmanager
     def __call__(self, model: Any) -> Iterator[None]:
@@ -60,62 +58,72 @@ class _Int8Engine:
             threads = torch.get_num_threads()
             # The idle threads of both libraries spin, so each gets cores of its own. The calling thread serves both.
             own_threads = max(1, threads // 4)
-            undo.enter_context(using_kernels(self._kernels(model, threads - own_threads + 1)))
+            self._refresh(model, threads - own_threads + 1)
+            undo.enter_context(using_kernels(self._kernels))
             undo.callback(torch.set_num_threads, threads)
             torch.set_num_threads(own_threads)
             yield
+            for head in _heads(model.lm_head):  # The embedding has read some of its rows.
+                self._originals[head].release()
 
     @torch.no_grad()
-    def _kernels(self, model: Any, threads: int) -> Kernels:
-        chains = _chains(model)
-        layers = [layer for chain in chains.values() for layer in chain]
-        parts = (part for layer in layers for part in layer.parameters())
-        current = torch.cat([checksum(part.view(-1, part.shape[-1])[::_CHECKED_ROWS]) for part in parts])
-        shape = list(map(len, chains.values()))
-        known = self._known
-        if known is None or known[1] != shape or not torch.equal(known[0], current):
-            samples = _sample_inputs(model, layers)
-            linears = [
-                [self._graph.Linear(_by_inputs(layer), layer.bias, samples[layer]) for layer in chain]
-                for chain in chains.values()
-            ]
-            known = self._known = current, shape, self._graph.Int8Chains(linears, threads)
-        return {module: partial(known[2], choice) for choice, module in enumerate(chains)}
+    def _refresh(self, model: Any, threads: int) -> None:
+        layers = [layer for block in model.transformer.h for layer in linear_layers(block)]
+        layers += _heads(model.lm_head) + _heads(model.influence_head)
+        plain = list(filter(is_plain, layers))
+        with ExitStack() as undo:
+            undo.enter_context(using_kernels({}))
+            undo.enter_context(torch.autocast("cpu", enabled=False))
+            if model.training:
+                undo.callback(model.train)
+                model.eval()
+            small_parts = _small_parts(model, layers)
+            if (
+                list(self._originals) == plain
+                and torch.equal(small_parts, self._small_parts)
+                and all(self._originals[layer].is_unchanged(layer.weight) for layer in plain)
+            ):
+                return
+            self._kernels, self._originals, maps = {}, {}, FileMaps()
+            originals = {layer: Original(layer.weight, maps.pages_of(layer.weight), _CHECKED_ROWS) for layer in plain}
+            self._kernels = _quantise(model, originals, threads)
+            self._originals, self._small_parts = originals, small_parts
 
 
-def _chains(model: Any) -> dict[nn.Module, list[Any]]:
-    """The linear layers of each module to replace. A feed-forward block goes whole, unless it has adapters."""
-    modules = [*model.transformer.modules(), *model.lm_head.modules()]
-    chains: dict[Any, list[Any]] = {
-        module: [module] for module in modules if isinstance(module, Projection | TokenHead)
-    }
-    for module in modules if model.config.activation_function in _TANH_GELUS else ():
-        if isinstance(module, FeedForward) and module.c_fc in chains and module.c_proj in chains:
-            chains[module] = chains.pop(module.c_fc) + chains.pop(module.c_proj)
-    return chains
+def _heads(module: nn.Module) -> list[TokenHead]:
+    return [layer for layer in module.modules() if isinstance(layer, TokenHead)]
 
 
-def _by_inputs(layer: Any) -> Any:
-    return layer.weight if isinstance(layer, Projection) else layer.weight.T
+def _small_parts(model: Any, layers: list[Any]) -> Tensor:
+    """What the kernels depend on beside plain weights. An adapter shows in its output, as it can be switched off."""
+    norms = [norm for block in model.transformer.h for norm in (block.ln_1, block.ln_2)] + [model.transformer.ln_f]
+    parts = [part for norm in norms for part in (norm.weight, norm.bias)]
+    parts += [
+        layer.bias if is_plain(layer) else layer(probe(len(layer.weight), torch.float32)[None])[0] for layer in layers
+    ]
+    return torch.cat([part for part in parts if part is not None])
 
 
-def _sample_inputs(model: Any, layers: list[nn.Module]) -> dict[nn.Module, Tensor]:
-    """Each layer's inputs on a dialogue of random tokens. Which inputs are large hardly depends on the text."""
-    config, samples = model.config, {}
-    length = min(_SAMPLE_TOKENS, config.n_positions)
-    # A vocabulary starts with its frequent tokens.
-    ids = torch.randint(config.vocab_size // 10, (length,), generator=torch.Generator().manual_seed(0))
-    ids[:: 2 * _SAMPLE_UTTERANCE] = config.speaker1_token_id
-    ids[_SAMPLE_UTTERANCE :: 2 * _SAMPLE_UTTERANCE] = config.speaker2_token_id
-    ids[_SAMPLE_UTTERANCE - 2 :: _SAMPLE_UTTERANCE] = config.eos_token_id
-    ids[_SAMPLE_UTTERANCE - 1 :: _SAMPLE_UTTERANCE] = config.context_token_id
+def _quantise(model: Any, originals: dict[nn.Module, Original], threads: int) -> Kernels:
+    """Each float weight is left to its file as soon as it is rounded."""
+    from dialoflow.decoding.int8_backbone import Int8Backbone
+    from dialoflow.decoding.int8_graph import Graph
+    from dialoflow.decoding.int8_heads import Int8InfluenceHead, Int8TokenHead
 
-    def keep(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        samples[layer] = inputs[0].flatten(0, -2)[1:]  # The first position is far outside all statistics.
+    def blocks() -> Iterator[tuple[Any, list[Rounded]]]:
+        for block, rounded in calibration.blocks():
+            for layer in filter(is_plain, linear_layers(block)):
+                originals[layer].release()
+            yield block, rounded
 
-    with ExitStack() as undo:
-        undo.callback(model.train, model.training)
-        for layer in layers:
-            undo.enter_context(layer.register_forward_pre_hook(keep))
-        model.eval()(ids[None])
-    return samples
+    calibration, kernels = Calibration(model), dict[nn.Module, Any]()
+    with Graph() as graph:
+        for head in _heads(model.influence_head):
+            kernels[head] = Int8InfluenceHead(graph, head.weight, head.bias)
+            originals[head].release()
+        kernels[model.transformer] = Int8Backbone(graph, model.transformer, blocks())
+        for head in _heads(model.lm_head):
+            kernels[head] = Int8TokenHead(graph, head.weight, calibration.final_states())
+            originals[head].release()
+        graph.open(threads)
+    return kernels

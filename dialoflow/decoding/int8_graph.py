@@ -1,107 +1,131 @@
-"""Linear layers in int8, as one ONNX Runtime session."""
+"""Write an ONNX graph node by node, with products in int8, and open it in ONNX Runtime."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
 
 import numpy
 import onnxruntime
 import torch
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 from torch import Tensor
 
-_RUNTIME_OPS = "com.microsoft"
+from dialoflow.decoding.rounding import Rounded
+
+RUNTIME_OPS = "com.microsoft"
+_NEGATIVE_LEVELS = 24
+_SMALLEST_FILED = 2**16  # Bytes of a constant that goes to a file.
 
 
-@dataclass
-class Linear:
-    """`inputs @ weight + bias`. `sample` holds typical inputs, one a row."""
+class Graph:
+    """Parts that run one at a time. They share a session, as the threads of several would fight for the cores.
 
-    weight: Tensor
-    bias: Tensor | None
-    sample: Tensor
-
-
-def _largest_weight() -> int:
-    """Without VNNI, x86 adds two products in 16 bits, which weights of 8 bits would overflow."""
-    capabilities = torch.cpu.get_capabilities()
-    has_vnni = capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
-    return 63 if capabilities.get("architecture") == "x86_64" and not has_vnni else 127
-
-
-class _Builder:
-    """Fills one graph in place. Names are drawn from `names`, which the graphs around it share."""
-
-    def __init__(self, graph: GraphProto, names: Iterator[str]) -> None:
-        self.graph, self.names = graph, names
-
-    def add(self, operation: str, *inputs: Any, **attributes: Any) -> str:
-        """Append a node and give its output's name. An input is such a name, or a constant."""
-        names = [value if isinstance(value, str) else next(self.names) for value in inputs]
-        for value, name in zip(inputs, names, strict=True):
-            if not isinstance(value, str):
-                self.graph.initializer.append(numpy_helper.from_array(numpy.asarray(value), name))
-        self.graph.node.append(helper.make_node(operation, names, [output := next(self.names)], **attributes))
-        return output
-
-    def linear(self, inputs: str, layer: Linear) -> str:
-        # A few inputs of GPT-2's layers are a hundred times the rest, and would take all the levels. So each loses
-        # its mean to the bias and shares its range with its weights (SmoothQuant, Xiao et al. 2023).
-        mean = layer.sample.mean(0)
-        ranges = layer.sample.std(0) / layer.weight.norm(dim=1).clamp(min=1e-8)
-        factors = ranges.clamp(min=max(float(ranges.median()), 1e-8)).sqrt()
-        bias = mean @ layer.weight + (0 if layer.bias is None else layer.bias)
-        weight = layer.weight * factors[:, None]
-        steps = weight.abs().amax(0).clamp(min=1e-20) / _largest_weight()
-        levels = weight.div_(steps).round_().to(torch.int8)
-
-        step, zero_level = numpy.float32(1 / 127), numpy.uint8(128)
-        even = self.add("Mul", self.add("Sub", inputs, mean), 1 / factors)
-        # A scale for each row, so that a reply does not depend on its batch.
-        largest = self.add("Max", self.add("ReduceMax", self.add("Abs", even), axes=[1]), numpy.float32(1e-20))
-        rounded = self.add("QuantizeLinear", self.add("Div", even, largest), step, zero_level)
-        product = self.add("MatMulIntegerToFloat", rounded, levels, step, steps, zero_level, domain=_RUNTIME_OPS)
-        return self.add("Add", self.add("Mul", product, largest), bias)
-
-    def choose(self, chains: Sequence[Sequence[Linear]], first: int) -> None:
-        """Have the graph give the output of the chain that `choice` numbers. These chains count from `first`."""
-        if len(chains) == 1:
-            output = self.linear("inputs", chains[0][0])
-            for layer in chains[0][1:]:
-                output = self.linear(self.add("FastGelu", output, domain=_RUNTIME_OPS), layer)
-        else:
-            half = len(chains) // 2
-            is_lower = self.add("Less", "choice", numpy.int64(first + half))
-            output = self.add("If", is_lower, then_branch=GraphProto(), else_branch=GraphProto())
-            branches = {branch.name: _Builder(branch.g, self.names) for branch in self.graph.node[-1].attribute}
-            branches["then_branch"].choose(chains[:half], first)
-            branches["else_branch"].choose(chains[half:], first + half)
-        self.graph.name = output
-        self.graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
-
-
-class Int8Chains:
-    """Chains of linear layers with a tanh GELU between them.
-
-    They are branches of one graph: a session for each would bring its own threads, which would fight for the cores.
+    Large constants wait in temporary files, which the runtime reads one by one, so that no weight is held twice.
     """
 
-    def __init__(self, chains: Sequence[Sequence[Linear]], threads: int) -> None:
-        inputs = [
-            helper.make_tensor_value_info("inputs", TensorProto.FLOAT, [None, None]),
-            helper.make_tensor_value_info("choice", TensorProto.INT64, []),
-        ]
-        versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME_OPS, 1)]
-        model = helper.make_model(GraphProto(input=inputs), ir_version=9, opset_imports=versions)
-        _Builder(model.graph, (f"v{number}" for number in count())).choose(chains, 0)
+    def __init__(self) -> None:
+        self._graph = self._whole = GraphProto(name="int8")
+        self._names = (f"v{number}" for number in count())
+        self._blanks: dict[str, numpy.ndarray] = {}  # For the inputs of the parts that do not run.
+        self._folder = TemporaryDirectory(prefix="dialoflow-", ignore_cleanup_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def input(self, name: str, dtype: type = numpy.float32) -> str:
+        self._blanks[name] = numpy.zeros(1, dtype)
+        kind = helper.np_dtype_to_tensor_dtype(self._blanks[name].dtype)
+        self._whole.input.append(helper.make_tensor_value_info(name, kind, None))
+        return name
+
+    def add_part(self, write: Callable[[], dict[str, str]]) -> str:
+        """Give the name of a new part. `write` adds its nodes, and maps its outputs' public names to their nodes'."""
+        switch = self.input(next(self._names), numpy.bool)
+        self._graph = running = GraphProto(name="running")
+        outputs = write()
+        running.output.extend(_floats(outputs.values()))
+        self._graph = resting = GraphProto(name="resting")
+        resting.output.extend(_floats([self.add("Identity", numpy.float32(0)) for _ in outputs]))
+        self._graph = self._whole
+        self._graph.node.append(helper.make_node("If", [switch], outputs, then_branch=running, else_branch=resting))
+        self._graph.output.extend(_floats(outputs))
+        return switch
+
+    def add(self, operation: str, *inputs: Any, more_outputs: tuple[str, ...] = (), **attributes: Any) -> str:
+        """Append a node and give its first output's name. An input is such a name, or a constant."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        output = next(self._names)
+        self._graph.node.append(helper.make_node(operation, names, [output, *more_outputs], **attributes))
+        return output
+
+    def product(self, even: str, layer: Rounded, lowest: float | None = None) -> str:
+        """`even @ levels * steps`, of inputs that have lost their mean and had their gains.
+
+        Each row has a scale of its own, so that a reply does not depend on its batch. Where no input is below
+        `lowest`, most levels go to the positive ones.
+        """
+        if lowest is None:
+            zero_level, largest = 128, self.add("ReduceMax", self.add("Abs", even), [-1])
+        else:
+            zero_level = _NEGATIVE_LEVELS
+            least = numpy.float32(-lowest * (255 - zero_level) / zero_level)
+            largest = self.add("Max", self.add("ReduceMax", even, [-1]), least)
+        step, zero = numpy.float32(1 / (255 - zero_level)), numpy.uint8(zero_level)
+        rounded = self.add("QuantizeLinear", self.add("Div", even, largest), step, zero)
+        product = self.add("MatMulIntegerToFloat", rounded, layer.levels, step, layer.steps, zero, domain=RUNTIME_OPS)
+        return self.add("Mul", product, largest)  # This also zeroes whatever 0 / 0 was rounded to.
+
+    def open(self, threads: int) -> None:
+        versions = [helper.make_opsetid("", 24), helper.make_opsetid(RUNTIME_OPS, 1)]
+        path = Path(self._folder.name, "graph.onnx")
+        path.write_bytes(helper.make_model(self._graph, ir_version=11, opset_imports=versions).SerializeToString())
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # Plans for each new number of rows cost more than they save.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._graph = self._whole = GraphProto()
 
-    def __call__(self, choice: int, inputs: Tensor) -> Tensor:
-        rows = inputs.numpy().reshape(-1, inputs.shape[-1])
-        (outputs,) = self._session.run(None, {"inputs": rows, "choice": numpy.array(choice, dtype=numpy.int64)})
-        return torch.from_numpy(outputs.reshape(*inputs.shape[:-1], -1))
+    def binding(self, part: str) -> onnxruntime.IOBinding:
+        """Where the inputs and outputs of a part's runs are. `run` adds those that change."""
+        binding = self._session.io_binding()
+        for name, value in (self._blanks | {part: numpy.ones(1, bool)}).items():
+            binding.bind_cpu_input(name, value)
+        return binding
+
+    def run(self, binding: onnxruntime.IOBinding, inputs: dict[str, Any], output: str, *shape: int) -> Tensor:
+        arrays = {name: numpy.asarray(value, order="C") for name, value in inputs.items()}
+        for name, array in arrays.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output(output, *place_of(result := torch.empty(shape, dtype=torch.float32)))
+        self._session.run_with_iobinding(binding)
+        return result
+
+    def _constant(self, value: Any) -> str:
+        array, name = numpy.asarray(value.detach() if isinstance(value, Tensor) else value), next(self._names)
+        if array.nbytes < _SMALLEST_FILED:
+            tensor = numpy_helper.from_array(array, name)
+        else:
+            array.tofile(Path(self._folder.name, name))
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = TensorProto(name=name, data_type=kind, dims=array.shape, raw_data=b"")
+            set_external_data(tensor, name)
+            tensor.ClearField("raw_data")
+        self._graph.initializer.append(tensor)
+        return name
+
+
+def place_of(tensor: Tensor) -> tuple[Any, ...]:
+    """A float tensor, as a binding takes it. It must outlive the runs."""
+    assert tensor.is_contiguous()
+    return "cpu", 0, numpy.float32, tuple(tensor.shape), tensor.data_ptr()
+
+
+def _floats(names: Iterable[str]) -> list[ValueInfoProto]:
+    return [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]

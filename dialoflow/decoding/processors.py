@@ -1,5 +1,7 @@
 """Logits processors that follow transformers' own rules with less work."""
 
+from math import isqrt
+
 import torch
 import transformers
 from torch import Tensor
@@ -7,6 +9,21 @@ from transformers import LogitsProcessor, LogitsProcessorList, TopKLogitsWarper
 
 # They look at the scores alone, not at which tokens have them.
 _BLIND_TO_TOKENS = (transformers.TopPLogitsWarper, transformers.MinPLogitsWarper, transformers.TypicalLogitsWarper)
+_SMALLEST_GROUP = 4
+
+
+def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)`. A CPU finds maxima many times as fast, and the best lie in the groups with the best."""
+    width = scores.shape[1]
+    size = isqrt(width // count)
+    if size < _SMALLEST_GROUP or not scores.is_cpu:
+        return scores.topk(count)
+    groups = width // size
+    best_groups = scores[:, : size * groups].unflatten(1, (size, groups)).amax(1).topk(count, sorted=False).indices
+    members = (best_groups[:, :, None] + groups * torch.arange(size)).flatten(1)
+    candidates = torch.cat([members, torch.arange(size * groups, width).expand(len(scores), -1)], dim=1)
+    best, places = scores.gather(1, candidates).topk(count)
+    return best, candidates.gather(1, places)
 
 
 class DrawFromTopK(LogitsProcessor):
@@ -20,7 +37,7 @@ class DrawFromTopK(LogitsProcessor):
         self.top_k, self.warpers = top_k, warpers
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        best, tokens = scores.topk(min(self.top_k, scores.shape[1]))
+        best, tokens = best_of(scores, min(self.top_k, scores.shape[1]))
         drawn = self.warpers(input_ids, best).softmax(1).multinomial(1)
         return torch.full_like(scores, -torch.inf).scatter_(1, tokens.gather(1, drawn), 0)
 
@@ -61,5 +78,7 @@ def with_draw_from_top_k(processors: LogitsProcessorList) -> LogitsProcessorList
     last = processors[deciding[-1]]
     if type(last) is not TopKLogitsWarper or last.filter_value != -torch.inf:
         return None
-    draw = DrawFromTopK(last.top_k, LogitsProcessorList(processors[deciding[-1] + 1 :]))
-    return LogitsProcessorList([*processors[: deciding[-1]], draw])
+    before, after = processors[: deciding[-1]], processors[deciding[-1] + 1 :]
+    if before and type(before[-1]) is transformers.TemperatureLogitsWarper:  # It keeps the order, so it can wait.
+        after.insert(0, before.pop())
+    return LogitsProcessorList([*before, DrawFromTopK(last.top_k, LogitsProcessorList(after))])

@@ -1,5 +1,7 @@
 """The keys and values of one call of `generate`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,6 +23,8 @@ class SharedPromptCache(Cache):
 
     Attributes:
         prompts: The prompts that still have a row.
+        mask: (prompts, 1, copies, slots so far), to be added to the scores of this step.
+        bound_step: Where an engine keeps a function that knows the addresses of the `buffers`.
     """
 
     def __init__(self, copies: int, max_new_tokens: int) -> None:
@@ -29,15 +33,17 @@ class SharedPromptCache(Cache):
         self.max_new_tokens = max_new_tokens
         self.steps = 0
         self._prompt_length = 0
-        self._buffers: list[Tensor] = []
+        self.buffers: list[Tensor] = []
+        self.bound_step: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self._prompt_length + self.steps
 
     def start(self, prompts: Dialogues) -> None:
-        self._present = prompts.present
+        self.present = prompts.present
         self._prompt_attention = PackedAttention(prompts.lengths)
         rows, self._prompt_length = prompts.present.shape
+        self._places = prompts.places // self._prompt_length, prompts.places % self._prompt_length
         slots = self._prompt_length + self.max_new_tokens * self.copies
         self._visible = prompts.present.new_zeros(rows, 1, self.copies, slots)
         self._visible[..., : self._prompt_length] = prompts.present[:, None, None]
@@ -46,13 +52,16 @@ class SharedPromptCache(Cache):
         last = prompts.last_tokens[:, None].expand(-1, self.copies)
         self._last_positions, self._segments = prompts.positions[last], prompts.segments[last]
 
+    def add_buffer(self, layer: GPT2Attention, like: Tensor) -> Tensor:
+        """The next layer's keys and values, (2, prompts, heads, slots, head width)."""
+        buffer = like.new_empty(2, len(self.present), layer.num_heads, self._visible.shape[-1], layer.head_dim)
+        buffer[:, :, :, : self._prompt_length - min(self._prompt_attention.lengths)] = 0  # A mask cannot hide NaN.
+        self.buffers.append(buffer)
+        return buffer
+
     def attend_prompt(self, layer: GPT2Attention, states: Tensor) -> Tensor:
-        buffer = states.new_empty(2, len(self._present), layer.num_heads, self._visible.shape[-1], layer.head_dim)
-        prompt = buffer[:, :, :, : self._prompt_length].permute(1, 3, 0, 2, 4)
-        present = self._present.to(states.device)
-        prompt[present] = states[:, 1:]
-        prompt[~present] = 0
-        self._buffers.append(buffer)
+        rows, columns = (part.to(states.device) for part in self._places)
+        self.add_buffer(layer, states).permute(1, 3, 0, 2, 4)[rows, columns] = states[:, 1:]
         return self._prompt_attention(layer, states)
 
     def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -60,15 +69,15 @@ class SharedPromptCache(Cache):
         self.steps += 1
         self._end = self._prompt_length + self.steps * self.copies
         self._visible[..., self._end - self.copies : self._end] = self._own_slot
-        self._mask = torch.where(self._visible[..., : self._end], 0.0, -torch.inf).to(self._buffers[0].dtype)
+        self.mask = torch.where(self._visible[..., : self._end], 0.0, -torch.inf).to(self.buffers[0].dtype)
         return self._of_kept(tokens).flatten(), self._last_positions.flatten() + self.steps, self._segments.flatten()
 
     def attend_step(self, layer: GPT2Attention, states: Tensor) -> Tensor:
         parts = states.view(-1, self.copies, *states.shape[1:]).permute(2, 0, 3, 1, 4)
-        buffer = self._buffers[layer.layer_idx][:, :, :, : self._end]
+        buffer = self.buffers[layer.layer_idx][:, :, :, : self._end]
         buffer[:, :, :, -self.copies :] = parts[1:]
         mixed = functional.scaled_dot_product_attention(
-            parts[0], buffer[0], buffer[1], attn_mask=self._mask.to(states.device), scale=layer.scaling
+            parts[0], buffer[0], buffer[1], attn_mask=self.mask.to(states.device), scale=layer.scaling
         )
         return mixed.transpose(1, 2).flatten(0, 1)
 
@@ -84,8 +93,10 @@ class SharedPromptCache(Cache):
         if 0 < len(kept) <= (1 - _FINISHED_SHARE) * len(self.prompts):
             self.prompts, self._visible = self.prompts[kept], self._visible[kept]
             self._last_positions, self._segments = self._last_positions[kept], self._segments[kept]
-            for layer, buffer in enumerate(self._buffers):
-                self._buffers[layer] = buffer.index_select(1, kept.to(buffer.device))
+            for layer, buffer in enumerate(self.buffers):
+                self.buffers[layer] = buffer.index_select(1, kept.to(buffer.device))
+            self.bound_step = None
 
     def _of_kept(self, values: Tensor) -> Tensor:
-        return values.reshape(-1, self.copies)[self.prompts]
+        rows = values.reshape(-1, self.copies)
+        return rows if len(rows) == len(self.prompts) else rows[self.prompts]

@@ -1,11 +1,17 @@
 """Cast fp32 models to 16 bits for inference, without losing their predictions to rounding."""
 
+from collections.abc import Iterable
+
+import numpy
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from dialoflow.runtime.hardware import keep_freed_memory
+from dialoflow.runtime.mapped import FileMaps
+
+_ROWS_AT_ONCE = 256
 
 
 def narrow_products(model: PreTrainedModel, dtype: torch.dtype) -> None:
@@ -17,12 +23,25 @@ def narrow_products(model: PreTrainedModel, dtype: torch.dtype) -> None:
             module.to(dtype)
 
 
-def narrow_for_replies[Model: PreTrainedModel](model: Model, dtype: torch.dtype) -> Model:
-    """Cast all weights of a DialoFlow model, and give it back. The contexts' statistics and the logits stay in fp32."""
+def narrow_for_replies[Model: PreTrainedModel](
+    model: Model, dtype: torch.dtype, kept: Iterable[nn.Module] = ()
+) -> Model:
+    """Cast a DialoFlow model and give it back. The contexts' statistics, the logits and `kept` stay in fp32."""
     narrow_head(model, dtype)
+    maps, wide = FileMaps(), {parameter for module in kept for parameter in module.parameters()}
     for parameter in model.parameters():
-        parameter.data = parameter.data.to(dtype)
+        if parameter.dtype != dtype and parameter not in wide:
+            original = parameter.data
+            parameter.data = _empty_like(original, dtype).copy_(original)
+            maps.release(original)
     return model
+
+
+def _empty_like(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    if not weight.is_cpu:
+        return torch.empty_like(weight, dtype=dtype)
+    # NumPy asks Linux for huge pages. With small ones, most of a cast's time goes to page faults.
+    return torch.from_numpy(numpy.empty(weight.shape, f"int{8 * dtype.itemsize}")).view(dtype)
 
 
 @torch.no_grad()
@@ -35,8 +54,11 @@ def narrow_head(model: PreTrainedModel, dtype: torch.dtype) -> None:
     head = model.get_output_embeddings()
     if dtype == torch.float32 or not isinstance(head, nn.Linear):
         return
-    mean_row = head.weight.mean(0)
-    head.weight = nn.Parameter((head.weight - mean_row).to(dtype), head.weight.requires_grad)
+    mean_row, centred = head.weight.mean(0), _empty_like(head.weight, dtype)
+    for rows, narrow in zip(head.weight.split(_ROWS_AT_ONCE), centred.split(_ROWS_AT_ONCE), strict=True):
+        narrow.copy_(rows - mean_row)
+    FileMaps().release(head.weight)
+    head.weight = nn.Parameter(centred, head.weight.requires_grad)
     model.config.tie_word_embeddings = False
     head.register_buffer("mean_row", mean_row, persistent=False)
     head.register_forward_hook(_add_offset)

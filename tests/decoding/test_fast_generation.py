@@ -19,18 +19,6 @@ def first_logits(model, batch):
     return output.logits[0][:, :400]
 
 
-@pytest.fixture(scope="module")
-def terse(model, tokenizer):
-    """Its replies end after uneven numbers of tokens."""
-    terse = copy.deepcopy(model)
-    with torch.no_grad():
-        logits = model(**tokenizer.apply_chat_template(DIALOGUES[0], return_tensors="pt")).logits[0]
-        terse.influence_head.bias[tokenizer.eos_token_id] += (
-            logits.amax(1) - logits[:, tokenizer.eos_token_id]
-        ).median()
-    return terse
-
-
 @given(seed=st.integers(0, 1000), beams=st.integers(1, 3), sample=st.booleans())
 def test_dropping_finished_prompts_changes_no_reply(terse, tokenizer, seed, beams, sample):
     batch = prompts(tokenizer, random_dialogues(8, seed))
@@ -61,8 +49,39 @@ def test_draws_from_the_top_k_have_the_stock_distribution(model, tokenizer, opti
     assert_close(shares, expected, atol=0.03, rtol=0)
 
 
-def test_repacked_weights_follow_every_change(model, tokenizer):
-    model, batch = copy.deepcopy(model), prompts(tokenizer, DIALOGUES)
+@given(seed=st.integers(0, 1000), width=st.integers(20, 5000), count=st.integers(1, 20), banned=st.floats(0, 1))
+def test_best_of_is_topk(seed, width, count, banned):
+    torch.manual_seed(seed)
+    scores = torch.randn(3, width).masked_fill(torch.rand(3, width) < banned, -torch.inf)
+    scores[0, -1] = 9
+    best, places = processors.best_of(scores, count)
+    assert torch.equal(best, scores.topk(count).values) and torch.equal(best, scores.gather(1, places))
+    assert all(len(set(row)) == count for row in places.tolist())
+
+
+@pytest.mark.parametrize("allowed", [[5, 6], range(1, 400)])
+def test_beams_are_those_of_the_stock_search(terse, tokenizer, allowed):
+    settings = {"num_beams": 3, "max_new_tokens": 8, "prefix_allowed_tokens_fn": lambda *_: list(allowed)}
+    settings |= prompts(tokenizer, DIALOGUES) | {"tokenizer": tokenizer, "allow_repeats": True}
+    assert torch.equal(terse.generate(**settings), as_core(terse).generate(**settings))
+
+
+def test_fp32_weights_are_copied_only_in_place_of_their_file(model, checkpoint, tokenizer):
+    in_memory, from_file = copy.deepcopy(model), AutoModel.from_pretrained(checkpoint)
+    assert_close(*(first_logits(each, prompts(tokenizer, DIALOGUES)) for each in (in_memory, from_file)))
+    assert in_memory.lm_head not in kernels._copies
+    assert (from_file.lm_head in kernels._copies) == (platform.system() == "Linux" and platform.machine() == "x86_64")
+
+
+def test_repacked_bf16_weights_follow_a_change(model, tokenizer):
+    model, batch = copy.deepcopy(model).bfloat16(), prompts(tokenizer, DIALOGUES)
+    first_logits(model, batch)
+    model.transformer.h[0].mlp.c_fc.weight.data[3, 5] += 9
+    assert torch.equal(first_logits(model, batch), first_logits(copy.deepcopy(model), batch))
+
+
+def test_repacked_weights_follow_every_change(checkpoint, tokenizer):
+    model, batch = AutoModel.from_pretrained(checkpoint), prompts(tokenizer, DIALOGUES)
     layer = model.transformer.h[0].mlp.c_fc
     changes = [
         lambda: None,
@@ -80,8 +99,8 @@ def test_repacked_weights_follow_every_change(model, tokenizer):
         assert_close(first_logits(model, batch), model(**batch).logits[:, -1, :400].float(), atol=1e-4, rtol=0)
 
 
-def test_repacked_weights_are_not_saved_and_make_room_for_training(model, tokenizer):
-    model, batch = copy.deepcopy(model), prompts(tokenizer, DIALOGUES)
+def test_repacked_weights_are_not_saved_and_make_room_for_training(checkpoint, tokenizer):
+    model, batch = AutoModel.from_pretrained(checkpoint), prompts(tokenizer, DIALOGUES)
     expected = first_logits(model, batch)
     assert_close(first_logits(pickle.loads(pickle.dumps(model)), batch), expected)
     model.train()
@@ -103,6 +122,7 @@ def test_bans_give_the_stock_scores(terse, tokenizer, options, beams):
         (processors.BanAtLengths, "__call__", {}),
         (fast_generation.SharedPromptCache, "attend_step", {}),
         (fast_generation.SharedPromptCache, "reorder_cache", {"num_beams": 2}),
+        (fast_generation, "best_of", {"num_beams": 2}),
         (kernels, "_multiply", {}),
     ],
 )

@@ -1,20 +1,22 @@
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import get_peft_model
-from support import DIALOGUES, as_rows, build_model, json_lines, random_dialogues, run_python
-from torch.nn import functional
+from support import DIALOGUES, as_rows, build_model, json_lines, prompts, random_dialogues, run_python
 from torch.testing import assert_close
 from transformers import pipeline
 
-from dialoflow import Chat, generate_replies, lora_config, use_int8
+from dialoflow import Chat, generate_replies, load_for_replies, lora_config, use_int8
 
 pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
-from dialoflow.decoding.int8_graph import Int8Chains, Linear
+from dialoflow.decoding import int8, int8_backbone
+from dialoflow.decoding.int8_graph import Graph
+from dialoflow.decoding.int8_heads import Int8InfluenceHead, Int8TokenHead
 
 
 def relative_error(found, expected):
@@ -33,25 +35,84 @@ def rounded(model):
     return use_int8(copy.deepcopy(model))
 
 
-@given(seed=st.integers(0, 1000), count=st.integers(1, 7), rows=st.integers(2, 20), outlier=st.sampled_from([0, 300]))
-def test_each_chain_is_close_to_its_products_and_ignores_other_rows(seed, count, rows, outlier):
+@pytest.fixture(scope="module")
+def shared_rounded(model):
+    return use_int8(copy.deepcopy(model))
+
+
+@given(seed=st.integers(0, 1000), rows=st.integers(2, 20), outlier=st.sampled_from([0, 300]))
+def test_the_heads_are_close_to_their_products_and_ignore_other_rows(seed, rows, outlier):
     torch.manual_seed(seed)
-    inputs = torch.randn(100 + rows, 48)
-    inputs[:, 7] += outlier
-    chains, expected = [], []
-    for number in range(count):
-        chains.append([Linear(torch.randn(48, 20 + number) / 7, torch.randn(20 + number), inputs[:100])])
-        chains[-1][0].bias -= outlier * chains[-1][0].weight[7]
-        outputs = inputs @ chains[-1][0].weight + chains[-1][0].bias
-        if number % 2:
-            hidden = functional.gelu(outputs, approximate="tanh")
-            chains[-1].append(Linear(torch.randn(20 + number, 9), None, hidden[:100]))
-            outputs = hidden @ chains[-1][1].weight
-        expected.append(outputs[100:])
-    session = Int8Chains(chains, threads=1)
-    for number, outputs in enumerate(expected):
-        assert relative_error(session(number, inputs[100:]), outputs) < 0.06
-        assert_close(session(number, inputs[None, -1:])[0], session(number, inputs[100:])[-1:])
+    table, bias, states, plans = (
+        torch.randn(70, 48) / 7,
+        torch.randn(70),
+        torch.randn(100 + rows, 48),
+        torch.randn(rows, 48),
+    )
+    states[:, 7] += outlier
+    with Graph() as graph:
+        tokens, influences = Int8TokenHead(graph, table, states[:100]), Int8InfluenceHead(graph, table, bias)
+        graph.open(threads=1)
+    for head, inputs, added in ((tokens, states[100:], 0), (tokens, plans, 0), (influences, plans, bias)):
+        assert relative_error(head(inputs), inputs @ table.T + added) < 0.03
+        assert_close(head(inputs[-1:]), head(inputs)[-1:], atol=1e-4, rtol=1e-5)
+    assert not tokens(torch.zeros(1, 48)).any()
+
+
+@given(
+    seed=st.integers(0, 1000),
+    options=st.sampled_from(
+        [
+            {},
+            {"num_return_sequences": 3},
+            {"num_beams": 3},
+            {"num_beams": 2, "return_dict_in_generate": True},
+            {"use_cache": False},
+            {"prefill_chunk_size": 7, "return_dict_in_generate": True},
+        ]
+    ),
+    tokens=st.sampled_from([1, 5]),
+    at_once=st.sampled_from([40, 512]),
+)
+def test_every_step_is_close_to_fp32(shared_rounded, model, tokenizer, seed, options, tokens, at_once):
+    batch, steps = prompts(tokenizer, random_dialogues(4, seed)), []
+
+    def keep(ids, scores):
+        steps.append((ids.clone(), scores[:, 1:400].log_softmax(1)))
+        return scores
+
+    settings = {
+        "allow_repeats": True,
+        "begin_suppress_tokens": None,
+        "min_new_tokens": tokens,
+        "max_new_tokens": tokens,
+    }
+    with mock.patch.object(int8_backbone, "_TOKENS_AT_ONCE", at_once):
+        shared_rounded.generate(**batch, logits_processor=[keep], **settings, **options)
+    assert len(steps) == tokens
+    for step, (ids, found) in enumerate(steps):
+        mask = torch.nn.functional.pad(batch.attention_mask, (0, step), value=1).repeat_interleave(len(ids) // 4, 0)
+        with torch.no_grad():
+            assert 1e-4 < relative_error(found, model(ids, mask).logits[:, -1, 1:400].log_softmax(1)) < 0.06
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_reply_does_not_depend_on_its_batch(terse, tokenizer, beams):
+    rounded, dialogues = use_int8(copy.deepcopy(terse)), random_dialogues(12)
+    options = {"do_sample": False, "num_beams": beams, "max_new_tokens": 12}
+    alone = generate_replies(rounded, tokenizer, dialogues, batch_size=1, **options)
+    assert generate_replies(rounded, tokenizer, dialogues, **options) == alone
+    assert len(set(map(len, alone))) > 3
+
+
+def test_a_checkpoint_is_quantised_once_and_again_after_a_change(checkpoint, tokenizer):
+    loaded, _ = load_for_replies(checkpoint, "int8")
+    with mock.patch.object(int8, "_quantise", side_effect=int8._quantise) as quantise:
+        assert torch.equal(first_logits(loaded, tokenizer)[0], first_logits(loaded, tokenizer)[0])
+        assert quantise.call_count == 1
+        for part in (loaded.transformer.h[1].mlp.c_fc.weight, loaded.transformer.ln_f.bias, loaded.influence_head.bias):
+            part.data.neg_()
+            assert relative_error(*first_logits(loaded, tokenizer)) < 0.05
 
 
 def test_only_generate_is_rounded(rounded, model, tokenizer):
@@ -64,15 +125,25 @@ def test_only_generate_is_rounded(rounded, model, tokenizer):
 def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     before, _ = first_logits(rounded, tokenizer)
     adapted = get_peft_model(rounded, lora_config(rounded, init_lora_weights=False))
-    for changed in (lambda: use_int8(adapted.eval()), adapted.merge_and_unload):
+    first_logits(adapted.eval(), tokenizer)
+    with adapted.disable_adapter():
+        assert relative_error(first_logits(adapted, tokenizer)[0], before) < 0.05
+    for changed in (lambda: adapted, adapted.merge_and_unload):
         generated, computed = first_logits(changed(), tokenizer)
         assert 1e-4 < relative_error(generated, computed) < 0.05 < relative_error(before, computed)
     rounded.transformer.h[0].attn.c_proj.weight.data *= -1
     assert relative_error(*first_logits(rounded, tokenizer)) < 0.05
 
 
-@pytest.mark.parametrize("settings", [{"activation_function": "tanh"}, {"tie_vocabulary_heads": True}])
-def test_other_layers_are_kept(gpt2_folder, tokenizer, settings):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"activation_function": name} for name in ("tanh", "relu", "silu", "gelu")),
+        {"tie_vocabulary_heads": True, "flow_width": 16},
+        {"scale_attn_by_inverse_layer_idx": True, "attn_implementation": "eager"},
+    ],
+)
+def test_other_architectures(gpt2_folder, tokenizer, settings):
     assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05
 
 
