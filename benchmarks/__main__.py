@@ -8,7 +8,7 @@ from pathlib import Path
 
 SECTIONS = (
     *("agreement", "gate", "findings", "calibration", "scoring", "live", "commands", "report", "reading"),
-    *("training", "race", "decoding", "int8", "bf16", "chat", "repeats", "reddit"),
+    *("training", "race", "decoding", "quantised", "memory", "int8", "bf16", "chat", "repeats", "reddit"),
 )
 
 

@@ -1,110 +1,74 @@
-"""Replies of 20 tokens, against stock `generate` and CTranslate2 int8 on flat GPT-2."""
+"""Replies of 20 tokens, against stock `generate` on flat GPT-2. The contenders take turns, row by row."""
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
-from importlib.util import find_spec
 from statistics import fmean
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, pipeline
+from transformers import GPT2Config
 
-from benchmarks.measure import Table, apart, dialoflow_model, histories_of, seconds, weight_counts
-from dialoflow import DialoFlowTokenizer, generate_replies, use_int8
-from dialoflow.runtime.precision import narrow_for_replies
+from benchmarks import contenders
+from benchmarks.contenders import MODES, NEW_TOKENS, Replier
+from benchmarks.measure import Table, histories_of, seconds, weight_counts, worker
+from dialoflow import DialoFlowTokenizer
 from tokenization_dialoflow import MARKERS_PER_UTTERANCE
 
-NEW_TOKENS = 20
 ROWS = [("greedy", 1), ("greedy", 8), ("sampling", 1), ("sampling", 8), ("beam 5", 1), ("beam 5", 8), ("beam 10", 8)]
-MODES: dict[str, dict[str, Any]] = {
-    "greedy": {"do_sample": False},
-    "sampling": {"do_sample": True, "temperature": 0.7, "top_k": 50, "top_p": 0.9},
-    "beam 5": {"do_sample": False, "num_beams": 5},
-    "beam 10": {"do_sample": False, "num_beams": 10},
-}
-Replier = Callable[..., object]  # (histories, **generation)
+Build = Callable[[], dict[str, Replier]]
+_repliers: dict[str, Replier] = {}  # Those of this process.
 
 
-def _rows(args: Namespace) -> list[tuple[str, int]]:
+def rows_of(args: Namespace) -> list[tuple[str, int]]:
     return [(mode, size) for mode, size in ROWS if not args.modes or mode in args.modes]
 
 
-def _flat_text(history: list[dict[str, str]]) -> str:
-    return "".join(message["content"] + "<|endoftext|>" for message in history)
+def measured_histories(args: Namespace, even: bool = False) -> list[tuple[Any, int]]:
+    """Eight histories and their text tokens: the first, or the first of the most usual length."""
+    histories = histories_of(args)
+    encoded = DialoFlowTokenizer.from_gpt2(args.model).encode_dialogues(histories)
+    room = GPT2Config.from_pretrained(args.model).n_positions - NEW_TOKENS - _markers(args)
+    lengths = [sum(map(len, dialogue)) for dialogue in encoded]
+    fitting = [(history, length) for history, length in zip(histories, lengths, strict=True) if length <= room]
+    if not even:
+        return fitting[:8]
+    usual = Counter(length for _, length in fitting).most_common(1)[0][0]
+    return ([pair for pair in fitting if pair[1] == usual] * 8)[:8]
 
 
-def _ours(args: Namespace) -> Replier:
-    model, tokenizer = dialoflow_model(args)
-    return partial(generate_replies, narrow_for_replies(model, args.dtype), tokenizer)
+def _markers(args: Namespace) -> int:
+    return MARKERS_PER_UTTERANCE * args.turns + 1
 
 
-def _our_int8(args: Namespace) -> Replier:
-    model, tokenizer = dialoflow_model(args)
-    return partial(generate_replies, use_int8(model), tokenizer)
+def _load(build: Build, histories: list[Any]) -> list[str]:
+    _repliers.update(built := build())
+    for reply in built.values():
+        reply(histories[:1], do_sample=False, min_new_tokens=2, max_new_tokens=2)
+    return list(built)
 
 
-def _our_pipeline(args: Namespace) -> Replier:
-    model, tokenizer = dialoflow_model(args)
-    chat = pipeline(
-        "text-generation", model=narrow_for_replies(model, args.dtype), tokenizer=tokenizer, device=args.device
-    )
-    return lambda histories, **generation: chat(histories, batch_size=len(histories), **generation)
+def _time(name: str, histories: list[Any], mode: str) -> float:
+    return 1000 / len(histories) * seconds(partial(_repliers[name], histories, **contenders.settings(mode)))
 
 
-def _stock(args: Namespace) -> Replier:
-    model = GPT2LMHeadModel.from_pretrained(args.model, dtype=args.dtype).to(args.device)
-    tokenizer = AutoTokenizer.from_pretrained(args.model, padding_side="left", pad_token="<|endoftext|>")
-
-    def reply(histories: list[Any], **generation: Any) -> object:
-        inputs = tokenizer(list(map(_flat_text, histories)), padding=True, return_tensors="pt").to(args.device)
-        sequences = model.generate(**inputs, pad_token_id=tokenizer.pad_token_id, **generation)
-        return tokenizer.decode(sequences[:, -NEW_TOKENS:])
-
-    return reply
-
-
-def _ctranslate2(args: Namespace) -> Replier:
-    import ctranslate2
-
-    threads = torch.get_num_threads()
-    generator = ctranslate2.Generator(args.converted, args.device.type, compute_type="int8", intra_threads=threads)
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-
-    def reply(histories: list[Any], **generation: Any) -> object:
-        results = generator.generate_batch(
-            [tokenizer.tokenize(_flat_text(history)) for history in histories],
-            include_prompt_in_result=False,
-            min_length=generation["min_new_tokens"],
-            max_length=generation["max_new_tokens"],
-            beam_size=generation.get("num_beams", 1),
-            sampling_topk=generation.get("top_k", 1),
-            sampling_topp=generation.get("top_p", 1),
-            sampling_temperature=generation.get("temperature", 1),
-        )
-        assert all(len(result.sequences_ids[0]) == generation["max_new_tokens"] for result in results)
-        return tokenizer.decode([result.sequences_ids[0] for result in results])
-
-    return reply
-
-
-def _convert(args: Namespace) -> None:
-    from ctranslate2.converters import TransformersConverter
-
-    TransformersConverter(args.model).convert(args.converted, quantization="int8", force=True)
-
-
-def _times(args: Namespace, build: Callable[[Namespace], Replier], histories: list[Any]) -> list[float]:
-    """Milliseconds a reply, for each row."""
-    reply = build(args)
-    reply(histories[:1], min_new_tokens=2, max_new_tokens=2)
-    length = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-    return [
-        1000 / size * seconds(partial(reply, histories[:size], **MODES[mode], **length), args.repeats)
-        for mode, size in _rows(args)
-    ]
+def race(args: Namespace, builds: Sequence[Build], histories: list[Any]) -> list[dict[str, float]]:
+    """For each row, each contender's least milliseconds a reply."""
+    with ExitStack() as running:
+        running.callback(_repliers.clear)
+        calls = [running.enter_context(worker()) for _ in builds]
+        named = {
+            name: call for call, build in zip(calls, builds, strict=True) for name in call(_load, build, histories)
+        }
+        table = []
+        for mode, size in rows_of(args):
+            rounds = [
+                {name: call(_time, name, histories[:size], mode) for name, call in named.items()}
+                for _ in range(args.repeats)
+            ]
+            table.append({name: min(times[name] for times in rounds) for name in named})
+        return table
 
 
 def _floor(args: Namespace, prompt_tokens: float, size: int, beams: int) -> float:
@@ -116,38 +80,13 @@ def _floor(args: Namespace, prompt_tokens: float, size: int, beams: int) -> floa
 
 
 def run(args: Namespace) -> Table:
-    histories = histories_of(args)
-    encoded = DialoFlowTokenizer.from_gpt2(args.model).encode_dialogues(histories)
-    lengths = [sum(map(len, dialogue)) for dialogue in encoded]
-    markers = MARKERS_PER_UTTERANCE * args.turns + 1
-    room = GPT2Config.from_pretrained(args.model).n_positions - NEW_TOKENS - markers
-    histories = [history for history, length in zip(histories, lengths, strict=True) if length <= room]
-    lengths = [length for length in lengths if length <= room]
-    # CTranslate2 reads a batch's prompts at once only up to the shortest, so it gets prompts of one length.
-    usual = Counter(lengths).most_common(1)[0][0]
-    even = [history for history, length in zip(histories, lengths, strict=True) if length == usual][:8]
-    has_peer = len(even) == 8 and find_spec("ctranslate2") is not None
-
-    ours, our_memory = apart(_times, args, _ours, histories[:8])
-    piped, piped_memory = apart(_times, args, _our_pipeline, histories[:8])
-    stock, stock_memory = apart(_times, args, _stock, histories[:8])
-    table: Table = [
-        [f"ms a reply to {fmean(lengths[:8]):.0f} text tokens", "ours", "pipeline", "stock", "ratio", "of the limit"]
-    ]
-    for (mode, size), own, through_pipeline, peer in zip(_rows(args), ours, piped, stock, strict=True):
-        floor = _floor(args, fmean(lengths[:size]) + markers, size, MODES[mode].get("num_beams", 1))
-        times = (f"{time:.0f}" for time in (own, through_pipeline, peer))
-        table.append([f"{mode}, batch {size}", *times, f"{peer / own:.2f}x", f"{floor / own:.0%}"])
-    table.append(["peak GB", *(f"{memory:.1f}" for memory in (our_memory, piped_memory, stock_memory)), "", ""])
-    if has_peer:
-        with TemporaryDirectory() as args.converted:
-            apart(_convert, args)
-            peers, peer_memory = apart(_times, args, _ctranslate2, even)
-        fastest, own_memory = apart(_times, args, _our_int8 if args.device.type == "cpu" else _ours, even)
-        columns = [
-            ["ours, int8" if args.device.type == "cpu" else "ours", "CTranslate2 int8", "ratio"],
-            *([f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.2f}x"] for own, peer in zip(fastest, peers, strict=True)),
-            [f"{own_memory:.1f}", f"{peer_memory:.1f}", ""],
-        ]
-        table = [[*row, *more] for row, more in zip(table, columns, strict=True)]
+    histories, lengths = zip(*measured_histories(args), strict=True)
+    with contenders.saved_models(args, engines=False):
+        builds = [partial(build, args, args.dtype) for build in (contenders.ours, contenders.stock)]
+        results = race(args, builds, list(histories))
+    table: Table = [[f"ms a reply to {fmean(lengths):.0f} text tokens", *results[0], "ratio", "of the limit"]]
+    for (mode, size), times in zip(rows_of(args), results, strict=True):
+        floor = _floor(args, fmean(lengths[:size]) + _markers(args), size, MODES[mode].get("num_beams", 1))
+        ratios = f"{times['stock'] / times['ours']:.2f}x", f"{floor / times['ours']:.0%}"
+        table.append([f"{mode}, batch {size}", *(f"{time:.0f}" for time in times.values()), *ratios])
     return table

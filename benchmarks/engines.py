@@ -72,7 +72,7 @@ class LlamaCpp:
         _silence(llama_cpp)
         llama_cpp.llama_backend_init()
         self.model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
-        self.vocabulary = len(tokenizer)
+        self.tokenizer, self.vocabulary = tokenizer, len(tokenizer)
         self.shape: tuple[int, int, int] | None = None
         self.unified, self.flash = False, 0
 

@@ -1,23 +1,46 @@
-"""What int8 does to the predictions of a model, on DailyDialog's validation dialogues."""
+"""What each lossy mode does to the predictions, ours and the peers', on DailyDialog's validation dialogues."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from benchmarks.measure import Table, apart, dialoflow_model
-from benchmarks.predictions import DIALOGUES, Agreement, agreement, predictions, validation_rows
-from dialoflow import load_for_replies, use_int8
-from dialoflow.decoding.kernels import decoding_kernels
+import torch
+from torch import Tensor
+from transformers import AutoTokenizer, GPT2LMHeadModel
+
+from benchmarks import contenders
+from benchmarks.measure import Table, apart
+from benchmarks.predictions import DIALOGUES, agreement, decoding_logits, predictions, scored, validation_rows
+from dialoflow import load_for_replies
 
 
-def _compare(args: Namespace) -> Agreement:
-    model, tokenizer = load_for_replies(args.checkpoint, "float32") if args.checkpoint else dialoflow_model(args)
-    rows = validation_rows(args)
-    exact = predictions(use_int8(model.cpu()), tokenizer, rows)
-    with decoding_kernels(model):
-        return agreement(exact, predictions(model, tokenizer, rows))
+def _flat_contenders(args: Namespace) -> Iterator[tuple[str, Callable[[Tensor], Tensor]]]:
+    exact = GPT2LMHeadModel.from_pretrained(args.model)
+    yield "fp32", lambda ids: exact(ids).logits[0]
+    ours, _ = contenders.load_ours(args, "int8")  # Its new layers add nothing yet, so it is flat GPT-2 too.
+    yield "ours, int8", lambda ids: decoding_logits(ours, ids)[:, : exact.config.vocab_size]
+    for name in contenders.installed_engines(args):
+        engine = contenders.load_engine(args, name)
+        yield name, lambda ids, engine=engine: engine.logits(ids[0].tolist())  # type: ignore[misc]
+
+
+@torch.no_grad()
+def _compare(args: Namespace) -> Table:
+    rows, tokenizer = validation_rows(args), AutoTokenizer.from_pretrained(args.model)
+    texts = [tokenizer.encode(contenders.flat_text(row["messages"]), return_tensors="pt") for row in rows]
+    results: dict[str, Any] = {
+        name: scored((logits(ids)[:-1], ids[0, 1:]) for ids in texts) for name, logits in _flat_contenders(args)
+    }
+    exact = results.pop("fp32")
+    table = [[f"flat GPT-2: {name}", *agreement(exact, result)] for name, result in results.items()]
+    if args.checkpoint:
+        pair = (predictions(*load_for_replies(args.checkpoint, dtype, "cpu"), rows) for dtype in ("float32", "int8"))
+        table.append(["the checkpoint: ours, int8", *agreement(*pair)])
+    return table
 
 
 def run(args: Namespace) -> Table:
-    return [
-        ["int8", "perplexity in fp32", "in int8", "same likeliest token"],
-        [f"{DIALOGUES} dialogues", *apart(_compare, args)[0]],
-    ]
+    args = Namespace(**vars(args) | {"device": torch.device("cpu")})
+    with contenders.saved_models(args):
+        rows = apart(_compare, args)[0]
+    return [[f"{DIALOGUES} dialogues", "perplexity in fp32", "rounded", "same likeliest token"], *rows]

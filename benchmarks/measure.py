@@ -42,18 +42,20 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def _with_peak(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def peak_memory() -> float:
+    """In GB: that of the GPU if it is in use, or else of the process."""
+    if torch.cuda.is_available() and torch.cuda.max_memory_allocated():
+        return torch.cuda.max_memory_allocated() / 1e9
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+    # On Linux, `ru_maxrss` starts from the parent's peak.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) * 1024 / 1e9
+
+
+def _quietly(work: Callable[..., Any], *arguments: Any) -> Any:
     logging.disable_progress_bar()
     with redirect_stdout(sys.stderr):
-        result = work(*arguments)
-    if torch.cuda.is_available() and torch.cuda.max_memory_allocated():
-        return result, torch.cuda.max_memory_allocated() / 1e9
-    if sys.platform != "linux":
-        return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-    # On Linux, `ru_maxrss` starts from the parent's peak.
-    return result, int(
-        re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]
-    ) * 1024 / 1e9
+        return work(*arguments)
 
 
 @contextmanager
@@ -66,15 +68,23 @@ def one_process() -> Iterator[None]:
         _one_process.reset(token)
 
 
-def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The result of `work` in a new process, and that process's peak memory in GB."""
+@contextmanager
+def worker() -> Iterator[Callable[..., Any]]:
+    """A function that calls its first argument with the others, each time in the same new process."""
     if _one_process.get():
         if torch.cuda.is_available():
             gc.collect()
             torch.cuda.reset_peak_memory_stats()
-        return _with_peak(work, *arguments)
+        yield _quietly
+        return
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, work, *arguments).result()
+        yield lambda *call: pool.submit(_quietly, *call).result()
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result of `work` in a new process, and that process's peak memory in GB."""
+    with worker() as call:
+        return call(work, *arguments), call(peak_memory)
 
 
 def machine_limits(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
@@ -97,8 +107,8 @@ def dialoflow_model(args: Namespace, **config: Any) -> tuple[Any, DialoFlowToken
     return model.to(args.device), DialoFlowTokenizer.from_gpt2(args.model)
 
 
-def save_model(args: Namespace, folder: str) -> None:
-    for part in dialoflow_model(args):
+def save_model(args: Namespace, folder: str, **config: Any) -> None:
+    for part in dialoflow_model(args, **config):
         part.save_pretrained(folder)
 
 

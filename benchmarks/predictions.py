@@ -1,6 +1,7 @@
 """Compare a model's predictions at two precisions."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
+from dialoflow.decoding.kernels import decoding_kernels
 
 DIALOGUES = 50
 
@@ -17,17 +19,30 @@ def validation_rows(args: Namespace) -> list[Any]:
     return list(islice(read_dialogues(args.data_dir / "dailydialog/validation.zip", ReadOptions()), DIALOGUES))
 
 
-@torch.no_grad()
-def predictions(model: Any, tokenizer: Any, rows: list[Any]) -> tuple[Tensor, Tensor]:
-    """For each token that is no marker: its loss, and the token that was likeliest in its place."""
+def decoding_logits(model: Any, ids: Tensor) -> Tensor:
+    """The logits of one sequence, from the kernels that `generate` uses."""
+    with torch.no_grad(), decoding_kernels(model):
+        return model(ids, use_cache=True).logits[0]
+
+
+def scored(pairs: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """From logits and their targets: each target's loss, and the token that was likeliest in its place."""
     losses, likeliest = [], []
-    for row in rows:
+    for logits, targets in pairs:
+        losses.append(torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none"))
+        likeliest.append(logits.max(1).indices)
+    return torch.cat(losses), torch.cat(likeliest)
+
+
+def predictions(model: Any, tokenizer: Any, rows: list[Any]) -> tuple[Tensor, Tensor]:
+    """`scored`, for each token that is no marker."""
+
+    def pair(row: Any) -> tuple[Tensor, Tensor]:
         ids = tokenizer.apply_chat_template(row["messages"], return_tensors="pt")["input_ids"].to(model.device)
         is_target = ~torch.isin(ids[0, 1:], ids.new_tensor(model.config.control_token_ids))
-        logits = model(ids).logits[0, :-1][is_target].float()
-        losses.append(torch.nn.functional.cross_entropy(logits, ids[0, 1:][is_target], reduction="none"))
-        likeliest.append(logits.argmax(1))
-    return torch.cat(losses), torch.cat(likeliest)
+        return decoding_logits(model, ids)[:-1][is_target], ids[0, 1:][is_target]
+
+    return scored(map(pair, rows))
 
 
 class Agreement(NamedTuple):
