@@ -26,7 +26,8 @@ def build_model(gpt2_folder, **config):
     import torch
 
     torch.manual_seed(1)
-    model = dialoflow.DialoFlowForConversation.from_gpt2(gpt2_folder, **{"generator_input_scale": 0.5} | config)
+    defaults = {"generator_input_scale": 0.5, "tie_vocabulary_heads": False}
+    model = dialoflow.DialoFlowForConversation.from_gpt2(gpt2_folder, **defaults | config)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)

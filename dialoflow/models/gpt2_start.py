@@ -8,7 +8,7 @@ from transformers import AutoConfig, GPT2LMHeadModel
 from transformers import initialization as init
 
 from configuration_dialoflow import DialoFlowConfig
-from modeling_dialoflow import DialoFlowForConversation
+from modeling_dialoflow import DialoFlowForConversation, TiedHead
 from tokenization_dialoflow import DialoFlowTokenizer
 
 _GPT2_SETTINGS = (
@@ -21,7 +21,10 @@ _GPT2_SETTINGS = (
 class StartsFromGPT2(DialoFlowForConversation):
     @classmethod
     def from_gpt2(cls, name_or_path: str, **config: Any) -> Self:
-        """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged."""
+        """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged.
+
+        The vocabulary heads are tied, unless `config` says otherwise or asks for the paper's objective.
+        """
         found = AutoConfig.from_pretrained(name_or_path, trust_remote_code=False).model_type
         if found != "gpt2":
             raise ValueError(f"{name_or_path} is a {found!r} model, not one of GPT-2's architecture.")
@@ -34,9 +37,12 @@ class StartsFromGPT2(DialoFlowForConversation):
         if source.config.activation_function != "gelu_new":  # Else ours is the same function in one kernel.
             settings["activation_function"] = source.config.activation_function
         settings |= tokenizer.config_settings(source.config.vocab_size) | {"fresh_heads": True}
+        settings["tie_vocabulary_heads"] = config.get("objective") != "paper"
         with init.no_init_weights():
             model = cls(DialoFlowConfig(**settings | config))
         model._take_weights(source)
+        if "tie_vocabulary_heads" not in config:
+            model.register_load_state_dict_pre_hook(_untie_for_full_heads)
         model.generation_config = tokenizer.reply_defaults()
         # Not `model.name_or_path`, which PEFT would take for a DialoFlow checkpoint when it saves an adapter.
         model.config.name_or_path = str(name_or_path)
@@ -72,3 +78,18 @@ class StartsFromGPT2(DialoFlowForConversation):
         """Start the bag-of-words head at these frequencies. A bias that has been trained or set stays as it is."""
         if not self.bow_head.bias.any():
             self.bow_head.bias.copy_((counts / counts.sum()).log())
+
+
+@torch.no_grad()
+def _untie_for_full_heads(model: StartsFromGPT2, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Where nobody chose, a run or an adapter that was saved with full heads gets them back."""
+    saved = (weight for name, weight in weights.items() if name.startswith(f"{prefix}bow_head.") and weight.ndim == 2)
+    if not any(len(weight) == model.config.vocab_size != model.config.n_embd for weight in saved):
+        return
+    head: Any
+    for head in model.modules():
+        if isinstance(head, TiedHead):
+            head.weight.data = model.lm_head.weight @ head.weight
+            vars(head).update(out_features=len(head.weight), in_features=head.weight.shape[1])
+            head.__class__ = nn.Linear
+    model.config.tie_vocabulary_heads = False

@@ -10,6 +10,7 @@ from dialoflow.runtime.hardware import best_device, has_fast_bf16, warn_of_emula
 from dialoflow.training.credentials import unsaved_credentials
 from dialoflow.training.swaps import SWAP_RATE
 
+SAMPLED_TOKENS = 4096
 OPTIONAL_SWITCH = {"nargs": "?", "const": True}  # Else a flag whose default is None cannot stand without a value.
 
 
@@ -30,8 +31,12 @@ class DialoFlowTrainingArguments(TrainingArguments):
     new_layer_rate_factor: float = field(
         default=3.0, metadata={"help": "The learning rate of the Flow module and heads over the backbone's."}
     )
-    sampled_tokens: int = field(
-        default=0, metadata={"help": "Train on a softmax over a step's own tokens and this many others. 0: over all."}
+    sampled_tokens: int | None = field(
+        default=None,
+        metadata={
+            "help": "Train on a softmax over a step's own tokens and this many others; 0 is exact. "
+            f"Default: {SAMPLED_TOKENS} on a CPU, and 0 on a GPU or for the paper's objective."
+        },
     )
 
     def __post_init__(self) -> None:
@@ -47,7 +52,7 @@ class DialoFlowTrainingArguments(TrainingArguments):
             warn_of_emulated_bf16(device)
         if not 0 <= self.swap_rate <= 1:
             raise ValueError(f"swap_rate must be between 0 and 1, not {self.swap_rate}.")
-        if self.sampled_tokens < 0:
+        if (self.sampled_tokens or 0) < 0:
             raise ValueError(f"sampled_tokens cannot be negative: {self.sampled_tokens}.")
         super().__post_init__()
         if not self.bf16 and not self.fp16:

@@ -30,6 +30,7 @@ _SETTINGS_THAT_SHAPE_A_RUN = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "world_size", "num_train_epochs", "max_steps"),
     *("learning_rate", "warmup_steps", "weight_decay", "seed", "data_seed", "max_length", "swap_rate"),
     *("lr_scheduler_type", "optim", "adam_beta1", "adam_beta2", "max_grad_norm", "new_layer_rate_factor"),
+    "sampled_tokens",
 )
 _SETTINGS_THAT_MAY_CHANGE = ("overwrite_output_dir", "data_dir", "skip_bad_records", "backbone", "states_cache")
 _ADVICE = "Choose another --output_dir, or pass --overwrite_output_dir."
@@ -70,6 +71,12 @@ def changed_settings(folder: Path, identity: dict[str, object]) -> list[str]:
     return [name for name in identity if earlier.get(name, identity[name]) != identity[name]]
 
 
+def _never_sampled(folder: Path) -> bool:
+    """A run whose settings do not name the sampled softmax began without it, and ends as it would have unbroken."""
+    path = folder / SETTINGS_FILE
+    return path.exists() and "sampled_tokens" not in json.loads(path.read_text(encoding="utf-8"))
+
+
 def _checkpoint_to_resume(run: Run, identity: dict[str, object]) -> Path | None:
     """Refuses a folder whose content the run would destroy, or would mix with its own."""
     folder, named = run.folder, run.args.resume_from_checkpoint
@@ -94,6 +101,9 @@ def run_training(words: Sequence[str]) -> dict[str, float] | None:
     corpus = load_corpus(run.data, data_seed(args))
     identity["set of dialogues"] = corpus.digest  # A Hub data set can change under the same name.
     resume = _checkpoint_to_resume(run, identity)
+    if resume and args.sampled_tokens is None and _never_sampled(folder):
+        args.sampled_tokens = 0
+        del identity["sampled_tokens"]
     if isinstance(corpus.train, ShuffledStream) and args.max_steps < 1:
         raise ValueError("A stream has no length: set --max_steps.")
     if corpus.validation is None:

@@ -14,7 +14,7 @@ from transformers.trainer_utils import TrainOutput
 from configuration_dialoflow import IGNORED
 from dialoflow.hub.cards import trained_card
 from dialoflow.models.loss_vocabulary import VocabularySample, draw_sample, sampled_softmax
-from dialoflow.training.arguments import data_seed
+from dialoflow.training.arguments import SAMPLED_TOKENS, data_seed
 from dialoflow.training.batches import rows_in_order
 from dialoflow.training.collator import DialoFlowCollator
 from dialoflow.training.counting import Batch, CountingTrainer
@@ -83,7 +83,10 @@ class DialoFlowTrainer(CountingTrainer):
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def _sampled_tokens(self) -> int:
-        return self._setting("sampled_tokens")
+        if (given := self._setting("sampled_tokens")) is not None:
+            return given
+        is_exact = self.args.device.type != "cpu" or getattr(self.model.config, "objective", None) == "paper"
+        return 0 if is_exact else SAMPLED_TOKENS
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device

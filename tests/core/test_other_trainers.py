@@ -6,7 +6,7 @@ import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
-from support import DIALOGUES, as_core, as_rows, batch_of
+from support import DIALOGUES, as_core, as_rows, batch_of, build_model
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, DataCollatorForSeq2Seq, Trainer, TrainingArguments
 
@@ -108,9 +108,9 @@ def test_an_adapter_on_a_new_model_reloads_onto_another_from_that_gpt2(fresh, gp
     assert not loaded.config.fresh_heads
 
 
-def test_other_weights_are_not_covered_by_the_checks(model, fresh):
+def test_other_weights_are_not_covered_by_the_checks(model, gpt2_folder):
     changed = copy.deepcopy(model)
-    changed.load_state_dict(fresh.state_dict())
+    changed.load_state_dict(build_model(gpt2_folder).state_dict())
     assert changed.config.flow_checks is None
 
 

@@ -15,6 +15,7 @@ def test_two_ranks_make_the_update_of_one_process(command, checkpoint, write, tm
     shards = [write("a.jsonl", ROWS[:2]), write("b.jsonl", ROWS[2:21]), write("c.jsonl", ROWS[21:])]
     flags = ["--optim=sgd", "--learning_rate=0.05", "--bf16=false", "--use_cpu", "--max_steps=5", "--save_strategy=no"]
     words = ["--model_name_or_path", checkpoint, "--train_file", *shards, *flags, "--streaming", streamed]
+    words += ["--sampled_tokens", 30 * streamed]
     words += ["--validation_file", write("v.jsonl", as_rows(random_dialogues(9)))]
     one = command("train", *words, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / "one").out
     words += ["--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--output_dir", tmp_path / "two"]
@@ -43,7 +44,7 @@ def test_idle_layers_heads_and_the_baseline_train_on_two_ranks_as_on_one(command
     runs = {
         "flat": [*gpt2, "--objective=flat"],
         "no words": [*gpt2, "--objective=paper", "--influence_weight=0"],
-        "baseline": [*gpt2, "--architecture=dialogpt"],
+        "baseline": [*gpt2, "--architecture=dialogpt", "--sampled_tokens=30"],
         "head": ["--model_name_or_path", str(save_backbone(tmp_path / "llama", "llama")), "--dropout=0"],
     }
     flags = ["--optim=sgd", "--learning_rate=0.01", "--bf16=false", "--use_cpu", "--max_steps=4", "--save_strategy=no"]

@@ -1,12 +1,14 @@
 """What a run starts from: its rows, and the heads that GPT-2 does not have."""
 
 import json
+import shutil
 from collections import Counter
 from typing import get_type_hints
 
 import pytest
 import torch
 from hypothesis import given, strategies
+from safetensors.torch import load_file
 from support import as_messages, as_rows
 from torch.testing import assert_close
 from trainers import ROWS, make_trainer
@@ -81,3 +83,51 @@ def test_an_adapters_trained_head_is_not_started_again(gpt2_folder, tokenizer, t
     again = PeftModel.from_pretrained(other, tmp_path, is_trainable=True)
     make_trainer(again, tokenizer, tmp_path, ROWS[:2], max_steps=1, learning_rate=0.0).train()
     assert_close(again.bow_head.bias, first.model.bow_head.bias)
+
+
+@pytest.mark.parametrize("objective", ["contrastive", "paper"])
+def test_by_default_only_the_papers_objective_has_full_heads_and_the_whole_softmax(
+    gpt2_folder, tokenizer, tmp_path, monkeypatch, objective
+):
+    monkeypatch.setattr("dialoflow.training.trainer.SAMPLED_TOKENS", 30)
+    losses = []
+    for sampled in (None, 0):
+        torch.manual_seed(0)
+        model = DialoFlowForConversation.from_gpt2(gpt2_folder, objective=objective)
+        trainer = make_trainer(model, tokenizer, tmp_path, max_steps=1, learning_rate=0.0, sampled_tokens=sampled)
+        losses.append((trainer.train().training_loss, trainer.evaluate()["eval_generation_loss"]))
+    (trained, evaluated), (exactly_trained, exactly_evaluated) = losses
+    assert model.config.tie_vocabulary_heads == (trained != exactly_trained) == (objective != "paper")
+    assert evaluated == exactly_evaluated
+
+
+def test_a_run_from_before_tied_heads_and_sampling_ends_as_if_unbroken(
+    command, gpt2_folder, write, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dialoflow.training.trainer.SAMPLED_TOKENS", 30)
+    words = ["train", "--model_name_or_path", gpt2_folder, "--train_file", write("a.jsonl", ROWS), "--max_steps", 3]
+    words += ["--save_steps", 1, "--bf16=false", "--output_dir", folder := tmp_path / "out"]
+    command(*words, "--tie_vocabulary_heads=false", "--sampled_tokens=0")
+    unbroken = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    settings = json.loads((folder / "run_settings.json").read_text()) | {"tie_vocabulary_heads": None}
+    del settings["sampled_tokens"]
+    (folder / "run_settings.json").write_text(json.dumps(settings))
+    for stopped_before in (2, 3):
+        (folder / "all_results.json").unlink()
+        for step in range(stopped_before, 4):
+            shutil.rmtree(folder / f"checkpoint-{step}")
+        assert "Resuming" in command(*words).err
+        assert_close(load_file(folder / "model.safetensors"), unbroken, atol=0, rtol=0)
+        assert not json.loads((folder / "config.json").read_text())["tie_vocabulary_heads"]
+
+
+def test_an_adapter_with_full_heads_opens_on_a_default_model(gpt2_folder, tokenizer, tmp_path):
+    from peft import PeftModel, get_peft_model
+
+    base = DialoFlowForConversation.from_gpt2(gpt2_folder, tie_vocabulary_heads=False)
+    trainer = make_trainer(get_peft_model(base, lora_config(base)), tokenizer, tmp_path, max_steps=2, learning_rate=0.1)
+    trainer.train()
+    trainer.save_model()
+    loaded = PeftModel.from_pretrained(DialoFlowForConversation.from_gpt2(gpt2_folder), tmp_path)
+    batch = DialoFlowCollator(tokenizer)(ROWS[:3])
+    assert_close(loaded(**batch).loss, trainer.model.eval()(**batch).loss)

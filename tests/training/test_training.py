@@ -26,12 +26,13 @@ def stream_of(rows):
     return datasets.Dataset.from_list(rows).to_iterable_dataset(num_shards=3).shuffle(seed=0, buffer_size=5)
 
 
-@pytest.mark.parametrize("objective", ["contrastive", "paper"])
-def test_the_update_does_not_depend_on_accumulation(gpt2_folder, tokenizer, tmp_path, objective):
+@pytest.mark.parametrize(("objective", "sampled"), [("contrastive", 0), ("contrastive", 30), ("paper", None)])
+def test_the_update_does_not_depend_on_accumulation(gpt2_folder, tokenizer, tmp_path, objective, sampled):
     results = []
     for size in (8, 2):
         model = build_model(gpt2_folder, objective=objective)
         settings = {"per_device_train_batch_size": size, "gradient_accumulation_steps": 8 // size, "logging_steps": 1}
+        settings["sampled_tokens"] = sampled
         trainer = make_trainer(
             model, tokenizer, tmp_path, optim="sgd", learning_rate=0.05, max_grad_norm=0, num_train_epochs=1, **settings
         )
@@ -107,6 +108,7 @@ def test_resuming_is_exact_in_any_pass(gpt2_folder, tokenizer, tmp_path, streame
     def train(resume):
         model = build_model(gpt2_folder, resid_pdrop=0.1, attn_pdrop=0.1)
         settings = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "max_steps": 7}
+        settings["sampled_tokens"] = 30 * streamed
         data = stream_of(ROWS) if streamed else ROWS
         make_trainer(model, tokenizer, tmp_path, data, save_strategy="steps", save_steps=step, **settings).train(resume)
         return model.state_dict()
