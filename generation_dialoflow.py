@@ -87,7 +87,8 @@ class Lexicon(NamedTuple):
                 with suppress(OSError, ValueError):
                     tokenizer = TokenizersBackend.from_pretrained(name)
             if is_spelled := tokenizer is not None and len(tokenizer) > len(tokenizer.all_special_ids):
-                texts = tokenizer.backend_tokenizer.decode_batch([(token, token) for token in range(size)])
+                decode = tokenizer.backend_tokenizer.decode
+                texts = [decode([token, token]) for token in range(size)]
             else:
                 logger.warning("Pass `tokenizer=` to `generate`: without it, a repeat in other case or spacing passes.")
                 texts = [f"{token} {token}" for token in range(size)]

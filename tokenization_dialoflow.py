@@ -161,13 +161,17 @@ class DialoFlowTokenizer(TokenizersBackend):
         if left_out is not None:
             return encode_ends(self.encode_texts, texts, self.model_max_length, left_out)
         backend = self.backend_tokenizer
+        added, (size, encoder) = backend.get_added_tokens_decoder(), self.__dict__.get("_text_encoder", (None, None))
+        if encoder is None and backend.truncation is None:
+            rows = [encoding.ids for encoding in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+            if backend.truncation is None and backend.padding is None and all(map(set(added).isdisjoint, rows)):
+                return rows
         # A private copy, since switching `encode_special_tokens` on the shared one would race with other threads.
-        size, encoder = self.__dict__.get("_text_encoder", (None, None))
-        if size != (current := len(backend.get_added_tokens_decoder())):
+        if size != len(added):
             encoder = type(backend).from_str(backend.to_str())
             encoder.no_padding()
             encoder.no_truncation()
-            self.__dict__["_text_encoder"] = (current, encoder)
+            self.__dict__["_text_encoder"] = (len(added), encoder)
         encoder.encode_special_tokens = True  # Pickling forgets it.
         return [encoding.ids for encoding in encoder.encode_batch_fast(list(texts), add_special_tokens=False)]
 

@@ -17,6 +17,7 @@ class FlowModelConfig(FlowConfig):
         sentence_settings, chat_frames: A sentence encoder's pooling, or else what a chat template writes around turns.
         lora_rank: The rank of the adapters on the backbone's linear layers. With 0 it is frozen.
         state_dropout: The dropout on the backbone's states.
+        topic_width: The width of the bag-of-words head, or 0 for none. Training adds it on a causal model.
         fresh_heads: True until the head has taken the statistics of the backbone's states from some data.
     """
 
@@ -31,6 +32,7 @@ class FlowModelConfig(FlowConfig):
     chat_frames: dict | None = None
     lora_rank: int = 0
     state_dropout: float = 0.2
+    topic_width: int = 0
     fresh_heads: bool = True
 
     n_embd: int = 128
@@ -38,7 +40,7 @@ class FlowModelConfig(FlowConfig):
     n_flow_positions: int | None = 32
     resid_pdrop: float | int = 0.0
     attn_pdrop: float | int = 0.0
-    # There is no generator and no bag-of-words head.
+    # There is no generator, and the bag-of-words head is fitted apart.
     generation_weight: float | None = 0.0
     influence_weight: float | None = 0.0
     grounding_weight: float | None = 0.0

@@ -13,17 +13,20 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
+from dialoflow.data.options import report_left_out
 from dialoflow.data.turns import Turn, reply_indices
 from dialoflow.models.backbones.base import Backbone, Swap, windows
+from dialoflow.models.backbones.causal import CausalBackbone
 from dialoflow.models.backbones.loading import load_backbone
 from dialoflow.models.flow_config import FlowModelConfig
 from dialoflow.models.flow_config import is_flow_model as is_flow_model
 from dialoflow.models.head_follower import HeadFollower
-from dialoflow.models.history import HistoryLayer
+from dialoflow.models.history import RECALLED_TURNS, HistoryLayer
 from dialoflow.models.reading import Reading
+from dialoflow.models.word_head import TOPIC_WIDTH, WordHead
 from dialoflow.runtime.files import write_whole
 from dialoflow.runtime.hardware import best_device, resolve_dtype
-from flow_dialoflow import Flow, FlowHead
+from flow_dialoflow import Flow, FlowHead, moved
 
 _UTTERANCES_A_PASS = 1024
 _BACKBONE_SETTINGS = ("backbone_digest", "backbone_layers", "backbone_tokens", "sentence_settings", "chat_frames")
@@ -36,8 +39,12 @@ _HEAD_SETTINGS = (
 )
 
 
+def _indices(values: Sequence[int]) -> Tensor:
+    return torch.tensor(values, dtype=torch.long, device="cpu")
+
+
 class FlowModel(nn.Module):
-    """A head over a backbone's utterance states. It scores dialogues, and writes no replies.
+    """A head over a backbone's utterance states. It scores dialogues and guides other models, but writes no replies.
 
     The backbone is no submodule, so `parameters()` and `state_dict()` hold the head and the adapters alone.
     """
@@ -49,6 +56,7 @@ class FlowModel(nn.Module):
         self.config, self.backbone = config, backbone
         self.history = HistoryLayer(backbone.width, config.n_embd, config.state_dropout)
         self.flow = FlowHead(config)
+        self.words = WordHead(self.token_table, config.topic_width) if config.topic_width else None
         trained = ((name, weight) for name, weight in backbone.model.named_parameters() if weight.requires_grad)
         self.adapters = nn.ParameterDict({name.replace(".", "/"): weight for name, weight in trained})
         self.eval()
@@ -126,6 +134,11 @@ class FlowModel(nn.Module):
     def flow_checks(self) -> dict[str, Any] | None:
         return self.config.flow_checks
 
+    @property
+    def token_table(self) -> Tensor:
+        """The backbone's input embeddings, (vocabulary, hidden)."""
+        return self.backbone.model.get_input_embeddings().weight
+
     def backbone_identity(self) -> dict[str, object]:
         """All that decides a frozen backbone's states, but for their precision."""
         return {name: getattr(self.config, name) for name in _BACKBONE_SETTINGS}
@@ -134,7 +147,8 @@ class FlowModel(nn.Module):
         settings = self.backbone_identity() | {name: getattr(self.config, name) for name in _HEAD_SETTINGS}
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for name, tensor in sorted(self.state_dict().items()):
-            digest.update(name.encode() + tensor.cpu().numpy().tobytes())
+            if not name.startswith("words."):  # No score depends on them.
+                digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()[:10]
 
     def forward(
@@ -165,8 +179,6 @@ class FlowModel(nn.Module):
         swapped = [first + turn for first, chosen in zip(firsts, swaps, strict=False) for turn, _ in chosen]
         parts = [rows.split([count, len(rows) - count]) for rows, count in zip(states, counts, strict=True)]
         joined = torch.cat([part[kind] for kind in (0, 1) for part in parts]).to(self.device)
-        numbers = self._indices([number for count in counts for number in range(count)])
-        known = self.history(joined, numbers, self._indices([*range(total), *swapped]))
 
         rows: list[int] = []
         new: list[int] = []
@@ -178,14 +190,71 @@ class FlowModel(nn.Module):
                 sizes.append(end - start)
         if self.training:
             self.config.flow_checks = None  # They describe weights that are about to change.
-        places = self._indices(new)
-        learned = torch.zeros(len(rows), dtype=torch.bool, device=self.device).index_fill(0, places, True)
+        places = _indices(new)
+        learned = torch.zeros(len(rows), dtype=torch.bool, device="cpu").index_fill(0, places, True)
         unlearned = [first + turn for first, turns in zip(firsts, context_only, strict=False) for turn in turns]
-        learned[places[self._indices(unlearned)]] = False
-        return self.flow(known[self._indices(rows)], sizes, known[total:], places[self._indices(swapped)], learned)
+        learned[places[_indices(unlearned)]] = False
+        lists = [number for count in counts for number in range(count)], [*range(total), *swapped], rows
+        numbers, turns, read, swap_turns, learned = moved(
+            self.device, *map(_indices, lists), places[_indices(swapped)], learned
+        )
+        known = self.history(joined, numbers, turns)
+        return self.flow(known[read], sizes, known[total:], swap_turns, learned)
 
-    def _indices(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.device)
+    @torch.no_grad()
+    def reply_influences(
+        self, histories: Sequence[Sequence[Turn]], replies: Sequence[Sequence[str]]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Each history's predicted next influence, (n, width), and the real ones of its replies, (replies, width).
+
+        A history is read once. With a bag-of-words head, the last `topic_width` columns are the utterance's topic,
+        which is too short beside the rest to move a similarity much.
+        """
+        if len(histories) != len(replies) or any(isinstance(texts, str) for texts in replies):
+            raise ValueError(f"`replies` needs a list of texts for each of the {len(histories)} histories.")
+        if not histories:
+            return torch.zeros(0, self.config.n_embd + self.config.topic_width, device=self.device), []
+        # The replies are swaps for an empty turn of whoever speaks next.
+        dialogues: list[list[Turn]] = [
+            [*turns, {"role": "assistant" if turns and turns[-1]["role"] == "user" else "user", "content": ""}]
+            for turns in histories
+        ]
+        swaps = [[(len(turns), text) for text in texts] for turns, texts in zip(histories, replies, strict=True)]
+        left_out: Counter[str] = Counter()
+        flow = self(dialogues=dialogues, swaps=swaps, left_out=left_out)
+        report_left_out(left_out, "Left out of the influences")
+        predicted = flow.predicted_influences[flow.learned][[end - 1 for end in accumulate(map(len, dialogues))]]
+        real = flow.swapped - flow.before[flow.swap_turns]
+        if words := self.words:
+            said = [self._words_of([turn["content"] for turn in turns[-RECALLED_TURNS:]]) for turns in histories]
+            predicted = torch.cat([predicted, torch.stack([words.predict(words.topics(own)) for own in said])], 1)
+            real = torch.cat([real, words.topics(self._words_of([text for texts in replies for text in texts]))], 1)
+        return predicted, list(real.split([len(texts) for texts in replies]))
+
+    def word_logits(self, influences: Tensor) -> Tensor:
+        """The bag-of-words head, (n, vocabulary), for influences from `reply_influences`."""
+        if self.config.sentence_settings:
+            raise ValueError("A head on a sentence encoder has no bag-of-words head. Train one on a causal model.")
+        if self.words is None:
+            raise ValueError(
+                "This head has no bag-of-words head: it is untrained, or from an earlier version. Training adds one, "
+                "also when it starts from this head."
+            )
+        if influences.shape[-1] != (width := self.config.n_embd + self.config.topic_width):
+            raise ValueError(f"An influence from `reply_influences` has {width} columns, not {influences.shape[-1]}.")
+        return self.words(influences[..., self.config.n_embd :])
+
+    def fit_words(self, dialogues: Sequence[Sequence[Turn]]) -> None:
+        """Give a causal model's head its bag-of-words head. It changes no score, and reads the token table alone."""
+        if isinstance(self.backbone, CausalBackbone):
+            self.config.topic_width = min(TOPIC_WIDTH, self.token_table.shape[1])
+            self.words = WordHead(self.token_table, self.config.topic_width).to(self.device)
+            self.words.fit([self._words_of([turn["content"] for turn in turns]) for turns in dialogues])
+
+    def _words_of(self, texts: Sequence[str]) -> list[list[int]]:
+        spaced = [f" {text}" if text else "" for text in texts]  # Else the first word would often be in pieces.
+        encodings = self.backbone.encode(spaced, Counter())
+        return [encodings[text].ids for text in spaced]
 
     @torch.no_grad()
     def encode(self, dialogues: Sequence[Sequence[Turn]], left_out: Counter[str]) -> list[Tensor]:

@@ -27,6 +27,7 @@ from dialoflow.training.swaps import with_swaps
 
 STATES_FOLDER = "_states"  # `Trainer` pushes nothing whose name starts so.
 _STATISTICS_DIALOGUES = 256
+_WORD_DIALOGUES = 2000
 
 
 def head_defaults(with_adapters: bool) -> dict[str, Any]:
@@ -118,14 +119,19 @@ class FlowModelTrainer(CountingTrainer):
                 self.states.fill(self._examples(self.train_dataset), self.accelerator, self.left_out)
             if self.model.config.fresh_heads and not resume_from_checkpoint:
                 self._take_statistics()
+            if self.model.words is None and not self.model.config.sentence_settings:
+                self.model.fit_words(self._sample(_WORD_DIALOGUES)["dialogues"])
             self.model.config.fresh_heads = False
             return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
             self.train_dataset = given
 
+    def _sample(self, size: int) -> HeadBatch:
+        return HeadCollator()(list(islice(rows_in_order(self.train_dataset, (0,)), size)))
+
     @torch.no_grad()
     def _take_statistics(self) -> None:
-        batch = HeadCollator()(list(islice(rows_in_order(self.train_dataset, (0,)), _STATISTICS_DIALOGUES)))
+        batch = self._sample(_STATISTICS_DIALOGUES)
         states = self._cached(batch) or self.model.encode(batch["dialogues"], Counter())
         self.model.history.standardize_by(torch.cat(states))
 
@@ -165,11 +171,12 @@ class FlowModelTrainer(CountingTrainer):
             "loss": torch.stack([weight * means[name] for name, weight in self._loss_weights().items()]).sum(),
             **{f"{name}_loss": mean for name, mean in means.items()},
             "swap_margins": true - false,
-            "influences": flow.influences[flow.learned & (flow.slots.nonzero()[:, 1] > 0)],
+            "influences": flow.influences,
+            "follows_a_turn": flow.learned & (flow.padding.numbers > 0),
         }
 
     def _influences(self, output: Mapping[str, Tensor]) -> Tensor:
-        return output["influences"]
+        return output["influences"][output["follows_a_turn"]]
 
     def _loss_weights(self) -> dict[str, float]:
         return {name: self.model.config.loss_weights[name] for name in ("flow", "ranking")}

@@ -113,7 +113,7 @@ def test_every_tensor_trains_whatever_the_split_of_a_batch(folders, tmp_path, ki
     )
     assert_close(whole.model.state_dict(), split.model.state_dict(), atol=2e-4, rtol=1e-3)
     start = build_flow_model(folders[kind], lora_rank=rank)
-    still = {name for name, tensor in whole.model.state_dict().items() if torch.equal(tensor, start.state_dict()[name])}
+    still = {name for name, tensor in start.state_dict().items() if torch.equal(tensor, whole.model.state_dict()[name])}
     assert still <= {"history.out.bias"}  # The contexts' running mean takes any constant away.
     assert whole.model.flow_checks is None
     whole.evaluate()
@@ -128,6 +128,21 @@ def test_cached_states_give_the_figures_of_a_stream_that_is_encoded_as_it_comes(
     cached = figures(trainer.evaluate())
     trainer.states = None
     assert figures(trainer.evaluate()) == pytest.approx(cached, abs=1e-4)
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_training_adds_the_word_head_to_an_earlier_head_or_run(folders, tmp_path, monkeypatch, resumes):
+    settings = {"save_strategy": "steps", "save_steps": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(FlowModel, "fit_words", lambda *_: None)
+        earlier = trained(folders["llama"], tmp_path, **settings)
+    model = build_flow_model(folders["llama"], state_dropout=0.0) if resumes else earlier.model
+    identity = earlier.model.identity()
+    trainer = FlowModelTrainer(model, earlier.args, train_dataset=ROWS)
+    trainer.train(str(tmp_path / "checkpoint-2") if resumes else None)
+    assert (model.identity() == identity) == resumes
+    loaded = FlowModel.from_pretrained(tmp_path / "checkpoint-4", dtype="float32")
+    assert loaded.word_logits(loaded.reply_influences([[]], [["Tea?"]])[1][0]).std() > 0
 
 
 def test_the_best_head_is_chosen_by_its_ranking_loss(folders, tmp_path):

@@ -54,6 +54,7 @@ class Backbone(ABC):
     """
 
     model: PreTrainedModel
+    encode: TextEncoder
     width: int
     batch_tokens: int | None = None
 

@@ -13,6 +13,7 @@ from transformers import DynamicCache, PreTrainedModel
 from dialoflow.data.turns import Turn
 from dialoflow.models.backbones.base import Backbone, Swap, TextEncoder, history_for, windows
 from dialoflow.models.backbones.chat_frames import ChatFrames
+from dialoflow.runtime.hardware import without_cudnn_attention
 
 
 @dataclass
@@ -119,6 +120,7 @@ class CausalBackbone(Backbone):
         row.add(self.frames["opening"] + (self.frames["user"] if first_turn["role"] == "assistant" else []))
         return row
 
+    @without_cudnn_attention()
     def _run(self, rows: Sequence[Row]) -> Tensor:
         # Padding stands on the right, where a causal model cannot see it.
         inputs = {"input_ids": self.padded([row.ids for row in rows])}
@@ -142,6 +144,7 @@ class CausalFollower:
         self.window: list[tuple[Turn, list[int]]] = []
         self.before_last, self.cache, self.cached = self.window, DynamicCache(), list[int]()
 
+    @without_cudnn_attention()
     def add(self, turn: Turn) -> Tensor:
         backbone, text = self.backbone, turn["content"]
         said = backbone.encode([text], self.left_out)[text].ids + backbone.frames[turn["role"]]

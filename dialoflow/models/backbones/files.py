@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -12,12 +15,21 @@ _FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors", "*_Dens
 _PICKLES = ["pytorch_model*.bin"]
 
 
-def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
-    """The folder of a local or Hub model, and the Hub's commit. A commit that is cached needs no network."""
+def locate(name: str, revision: str | None = None, needed: Collection[str] = ()) -> tuple[Path, str | None]:
+    """The folder of a local or Hub model, and the Hub's commit.
+
+    The Hub is not asked about a commit whose weights and `needed` files are cached.
+    """
     if Path(name).is_dir():
         return Path(name), None
     if Path(name).is_absolute() or name.startswith("."):
         raise ValueError(f"The backbone's folder {name} does not exist. Name its new place with --backbone.")
+    if needed and re.fullmatch("[0-9a-f]{40}", revision or ""):
+        with suppress(OSError):
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES, local_files_only=True))
+            has_weights = any(any(folder.glob(weights)) for weights in ("model*.safetensors", *_PICKLES))
+            if has_weights and all((folder / file).exists() for file in needed):
+                return folder, revision
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
     if not any(folder.glob("model*.safetensors")):
         snapshot_download(name, revision=folder.name, allow_patterns=_PICKLES)

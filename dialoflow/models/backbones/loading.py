@@ -15,6 +15,7 @@ from dialoflow.models.backbones.sentence import SentenceBackbone, SentenceSettin
 from dialoflow.models.flow_config import FlowModelConfig
 
 _DIALOGUE_TOKENS = 1024
+_SAVED_HEADS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")  # Its config holds all else.
 
 
 def load_backbone(
@@ -22,7 +23,9 @@ def load_backbone(
 ) -> Backbone:
     """`folder` stands in for the config's own source. A config without a digest is new, and is filled in."""
     if folder is None:
-        folder, config.backbone_revision = locate(config.backbone, config.backbone_revision)
+        dense = [f"{path}/model.safetensors" for path, _ in (config.sentence_settings or {}).get("dense", ())]
+        needed = [*_SAVED_HEADS_FILES, *dense] if config.backbone_digest else []
+        folder, config.backbone_revision = locate(config.backbone, config.backbone_revision, needed)
     if not (folder := Path(folder)).joinpath("config.json").is_file():
         raise ValueError(f"{folder} holds no model: it has no config.json.")
     model, tokenizer = load_stored(folder), AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

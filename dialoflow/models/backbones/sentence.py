@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 
 from dialoflow.data.turns import Turn
 from dialoflow.models.backbones.base import Backbone, Swap, TextEncoder
+from dialoflow.runtime.hardware import without_cudnn_attention
 
 _POOLINGS = {
     "cls": "cls_token",
@@ -108,6 +109,7 @@ class SentenceBackbone(Backbone):
             places.update({distinct[index]: place for place, index in enumerate(batch, len(places))})
         return functional.normalize(torch.cat(parts), dim=1)[[places[text] for text in texts]]
 
+    @without_cudnn_attention()
     def _pooled(self, rows: Sequence[Sequence[int]]) -> Tensor:
         ids = self.padded(rows, -1)
         mask = ids >= 0
