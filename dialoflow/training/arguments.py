@@ -10,7 +10,7 @@ from dialoflow.runtime.hardware import best_device, has_fast_bf16, warn_of_emula
 from dialoflow.training.credentials import unsaved_credentials
 from dialoflow.training.swaps import SWAP_RATE
 
-SAMPLED_TOKENS = 4096
+SAMPLED_TOKENS = 8192
 OPTIONAL_SWITCH = {"nargs": "?", "const": True}  # Else a flag whose default is None cannot stand without a value.
 
 
