@@ -34,8 +34,9 @@ args = parser.parse_args()
 set_seed(0)
 base = args.base_folder or snapshot_download(BASE, revision=REVISION, allow_patterns=["*.json", "model.safetensors"])
 dropout = {"resid_pdrop": 0.05, "embd_pdrop": 0.05, "attn_pdrop": 0.0}
-heads = {"tie_vocabulary_heads": True, "flow_width": 256, "plan_rate": args.plan_rate}
+heads = {"tie_vocabulary_heads": True, "flow_width": 384, "plan_rate": args.plan_rate}
 model = DialoFlowForConversation.from_gpt2(base, **heads, **dropout)
+model.bow_head.weight.data.copy_(model.flow.get_parameter("projection.weight").T)  # Back to the table's own space.
 adapted = get_peft_model(model, lora_config(model, r=32, lora_alpha=32))
 training, validation = map(Dataset.from_list, read_corpus(args.data_dir))
 trainer = DialoFlowTrainer(
