@@ -8,7 +8,7 @@ from pathlib import Path
 
 SECTIONS = (
     *("agreement", "gate", "findings", "calibration", "scoring", "live", "commands", "report", "reading"),
-    *("training", "race", "decoding", "quantised", "memory", "int8", "bf16", "chat", "repeats", "reddit"),
+    *("training", "race", "decoding", "quantised", "memory", "rounding", "bf16", "chat", "repeats", "reddit"),
 )
 
 
@@ -18,7 +18,7 @@ def parse_arguments(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("data_dir", type=Path, help="the folder that docs/training.md describes")
     parser.add_argument("--only", nargs="+", default=SECTIONS, choices=SECTIONS)
     parser.add_argument("--model", default="openai-community/gpt2", help="any GPT-2")
-    parser.add_argument("--checkpoint", help="a trained DialoFlow model, for int8, bf16, repeats and commands")
+    parser.add_argument("--checkpoint", help="a trained DialoFlow model, for rounding, bf16, repeats and commands")
     parser.add_argument("--peer", help="the dialoflow executable of another release, for the commands section")
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16"], help="for both sides")
     parser.add_argument("--steps", type=int, default=4, help="timed training steps")

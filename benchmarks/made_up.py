@@ -35,8 +35,8 @@ def dialogues(words: list[str], count: int, mean_turns: float, mean_words: float
     lengths = 1 + generator.negative_binomial(2, 2 / (mean_words + 1), turns.sum())
     ranks = (len(words) ** generator.random(lengths.sum())).astype(int) - 1
     drawn = (words[rank] for rank in ranks.tolist())
-    texts = (" ".join(islice(drawn, length)) for length in lengths)
-    return [list(islice(texts, length)) for length in turns]
+    texts = (" ".join(islice(drawn, length)) for length in lengths.tolist())
+    return [list(islice(texts, length)) for length in turns.tolist()]
 
 
 def save_data(folder: Path, words: list[str], trained: int, scored: int) -> None:

@@ -27,7 +27,7 @@ def run(args: Namespace) -> Table:
     table: Table = [["peak GB", "the imports", *(f"{mode}, batch {size}" for mode, size in _JOBS)]]
     with contenders.saved_models(args, engines=False):
         builds = {"stock generate, float32": partial(contenders.stock, args, torch.float32)}
-        for dtype in ("float32", "bfloat16", *["int8"] * (args.device.type == "cpu")):
+        for dtype in ("float32", "bfloat16", *["int8", "int4"] * (args.device.type == "cpu")):
             builds[f"ours, {dtype}"] = partial(contenders.ours, args, dtype)
         for name, build in builds.items():
             table.append([name, *(f"{peak:.2f}" for peak in apart(_peaks, build, histories)[0])])

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
 from dialoflow.decoding.kernels import decoding_kernels
+from dialoflow.decoding.quantised import precision_of
 
 DIALOGUES = 50
 
@@ -22,7 +24,11 @@ def validation_rows(args: Namespace) -> list[Any]:
 def decoding_logits(model: Any, ids: Tensor) -> Tensor:
     """The logits of one sequence, from the kernels that `generate` uses."""
     with torch.no_grad(), decoding_kernels(model):
-        return model(ids, use_cache=True).logits[0]
+        if precision_of(model) != "int4":
+            return model(ids, use_cache=True).logits[0]
+        # Only a step reads 4 bits. So here the whole history is in them, which is worse than in a reply.
+        cache = DynamicCache(config=model.config)
+        return torch.cat([model(token, cache=cache).logits[0] for token in ids.split(1, dim=1)])
 
 
 def scored(pairs: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,7 @@ def _stock(run: Run, corpus: Corpus) -> Trainer:
 def _train(args: Namespace, is_stock: bool) -> tuple[int, float, dict[str, float]]:
     """The steps, their seconds, and the metrics. Loading and evaluation are not timed."""
     with TemporaryDirectory() as folder:
-        words = [str(RECIPE), f"--data_dir={args.data_dir}", f"--output_dir={folder}", "--disable_tqdm"]
+        words = [str(RECIPE), f"--data_dir={args.data_dir}", f"--output_dir={folder}", "--disable_tqdm=true"]
         words += [f"--bf16={args.dtype == torch.bfloat16}", "--eval_on_start=false", "--save_strategy=no"]
         run = Run.from_words(words + ["--architecture=dialogpt"] * is_stock)
         corpus = load_corpus(run.data, run.args.seed)

@@ -7,14 +7,14 @@ from difflib import SequenceMatcher
 from typing import Any
 
 import torch
-from transformers import set_seed
 
 from benchmarks.measure import Table
 from dialoflow import generate_replies, load_for_replies
 from dialoflow.data.loading import read_dialogues
 from dialoflow.data.options import ReadOptions
+from dialoflow.runtime.chunks import chunks
 
-CHATS, TURNS = 10, 30
+REPLIES, EXCHANGES, STUBBORN_EXCHANGES = 300, 15, 30
 STUBBORN_USERS = (["ok"], ["I don't know."], ["Yes.", "Why?", "Thanks!"])
 NEAR_COPY = 0.8
 MODES: dict[str, dict[str, Any]] = {"sampling": {}, "greedy": {"do_sample": False}, "beam 5": {"num_beams": 5}}
@@ -62,17 +62,18 @@ def user_turns(args: Namespace, split: str) -> list[list[str]]:
     """What each user says: the stubborn ones' few words, and the first speakers of dialogues strung together."""
     rows = read_dialogues(args.data_dir / f"dailydialog/{split}.zip", ReadOptions())
     texts = [message["content"] for row in rows for message in row["messages"][::2]]
-    users = [(turns * TURNS)[:TURNS] for turns in STUBBORN_USERS]
-    return users + [texts[chat * TURNS : (chat + 1) * TURNS] for chat in range(CHATS - len(users))]
+    users = [turns * (STUBBORN_EXCHANGES // len(turns)) for turns in STUBBORN_USERS]
+    return users + list(chunks(texts[: REPLIES - sum(map(len, users))], EXCHANGES))
 
 
 def hold_chats(model: Any, tokenizer: Any, users: Sequence[Sequence[str]], **generation: Any) -> list[list[str]]:
-    set_seed(0)
+    torch.manual_seed(0)
     chats: list[list[str]] = [[] for _ in users]
-    for said in zip(*users, strict=True):
-        histories = [[*chat, text] for chat, text in zip(chats, said, strict=True)]
-        replies = generate_replies(model, tokenizer, histories, **generation)
-        chats = [[*history, reply] for history, reply in zip(histories, replies, strict=True)]
+    for exchange in range(max(map(len, users))):
+        going = [(chat, said[exchange]) for chat, said in zip(chats, users, strict=True) if exchange < len(said)]
+        replies = generate_replies(model, tokenizer, [[*chat, text] for chat, text in going], **generation)
+        for (chat, text), reply in zip(going, replies, strict=True):
+            chat += (text, reply)
     return chats
 
 
@@ -114,9 +115,11 @@ class _Forced:
 def run(args: Namespace) -> Table:
     model, tokenizer = load_for_replies(args.checkpoint, args.dtype, args.device)
     users = user_turns(args, "test")
-    table = [[f"{CHATS * TURNS} replies", "rule", "loop", "echo", "repeat", "any", "cut", "words", "phrases usable"]]
-    for rule, settings in RULES.items():
-        usable = f"{usable_phrases(model, tokenizer, **settings):.0%}"
-        for mode, decoding in MODES.items():
-            table.append([mode, rule, *shares(hold_chats(model, tokenizer, users, **decoding, **settings)), usable])
+    table = [[f"{REPLIES} replies", "rule", "loop", "echo", "repeat", "any", "cut", "words"]]
+    for mode, decoding in MODES.items():
+        for rule in ("none", "default"):
+            table.append([mode, rule, *shares(hold_chats(model, tokenizer, users, **decoding, **RULES[rule]))])
+    for rule in ("3-gram ban", "default"):
+        usable = usable_phrases(model, tokenizer, **RULES[rule])
+        table.append([f"{len(PHRASES) * len(FRAMES)} phrases, usable", rule, "", "", "", f"{usable:.0%}", "", ""])
     return table

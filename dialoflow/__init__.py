@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from configuration_dialoflow import FlowConfig as FlowConfig
     from dialoflow.analysis.comparison import compare as compare
     from dialoflow.data.loading import load_dialogues as load_dialogues
-    from dialoflow.decoding.int8 import use_int8 as use_int8
+    from dialoflow.decoding.quantised import use_int4 as use_int4
+    from dialoflow.decoding.quantised import use_int8 as use_int8
     from dialoflow.evaluation.reference import reference_metrics as reference_metrics
     from dialoflow.models.flow_model import FlowModel as FlowModel
     from dialoflow.models.loading import load_for_replies as load_for_replies
@@ -50,7 +51,8 @@ _MODULES = {
     "load_for_replies": "dialoflow.models.loading",
     "lora_config": "dialoflow.training.lora",
     "reference_metrics": "dialoflow.evaluation.reference",
-    "use_int8": "dialoflow.decoding.int8",
+    "use_int4": "dialoflow.decoding.quantised",
+    "use_int8": "dialoflow.decoding.quantised",
 }
 __all__ = list(_MODULES)
 

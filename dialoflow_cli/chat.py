@@ -6,7 +6,7 @@ from dialoflow_cli import decoding_flags, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser, optional=True, int8=True)
+    options.add_model(parser, optional=True, quantised=True)
     decoding_flags.add_decoding(parser)
 
 

@@ -6,7 +6,7 @@ from dialoflow_cli import decoding_flags, options, reading_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model_and_input(parser, int8=True)
+    options.add_model_and_input(parser, quantised=True)
     decoding_flags.add_decoding(parser)
     parser.add_argument("--preset", choices=["dailydialog", "reddit", "reddit-base"], help="the paper's decoding")
     parser.add_argument("--batch-size", type=options.positive, help="default: by a budget of tokens")

@@ -19,16 +19,16 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: argparse.ArgumentParser, optional: bool = False, int8: bool = False) -> None:
+def add_model(parser: argparse.ArgumentParser, optional: bool = False, quantised: bool = False) -> None:
     parser.add_argument("model", nargs="?" if optional else None, help="a checkpoint's folder or Hub name")
-    add_hardware(parser, int8)
+    add_hardware(parser, quantised)
 
 
-def add_model_and_input(parser: argparse.ArgumentParser, int8: bool = False) -> None:
+def add_model_and_input(parser: argparse.ArgumentParser, quantised: bool = False) -> None:
     """`[MODEL] INPUT...`, which `take_model` tells apart."""
     parser.usage = f"{parser.prog} [MODEL] INPUT... [flags]"
     add_input(parser)
-    add_hardware(parser, int8)
+    add_hardware(parser, quantised)
 
 
 def take_model(args: argparse.Namespace) -> str | None:
@@ -45,8 +45,9 @@ def _names_a_model(name: str) -> bool:
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)) and not is_file_name
 
 
-def add_hardware(parser: argparse.ArgumentParser, int8: bool = False) -> None:
-    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16", *["int8"] * int8])
+def add_hardware(parser: argparse.ArgumentParser, quantised: bool = False) -> None:
+    dtypes = ["auto", "float32", "bfloat16", "float16", *["int8", "int4"] * quantised]
+    parser.add_argument("--dtype", default="auto", choices=dtypes)
     parser.add_argument("--device", help="default: the best one there is")
 
 

@@ -1,6 +1,7 @@
 """Logits processors that follow transformers' own rules with less work."""
 
 from math import isqrt
+from typing import Any
 
 import torch
 import transformers
@@ -24,6 +25,17 @@ def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     candidates = torch.cat([members, torch.arange(size * groups, width).expand(len(scores), -1)], dim=1)
     best, places = scores.gather(1, candidates).topk(count)
     return best, candidates.gather(1, places)
+
+
+class _Rules(LogitsProcessorList):
+    """The stock list reads each rule's signature at every step, for further arguments that the loops never give."""
+
+    def __call__(self, input_ids: Any, scores: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return super().__call__(input_ids, scores, **kwargs)
+        for rule in self:
+            scores = rule(input_ids, scores)
+        return scores
 
 
 class DrawFromTopK(LogitsProcessor):
@@ -55,7 +67,7 @@ class BanAtLengths(LogitsProcessor):
 
 
 def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsProcessorList:
-    lean = LogitsProcessorList()
+    lean = _Rules()
     for rule in processors:
         if type(rule) is transformers.SuppressTokensAtBeginLogitsProcessor:
             tokens, lengths = rule.begin_suppress_tokens, range(rule.begin_index, rule.begin_index + 1)
@@ -81,4 +93,4 @@ def with_draw_from_top_k(processors: LogitsProcessorList) -> LogitsProcessorList
     before, after = processors[: deciding[-1]], processors[deciding[-1] + 1 :]
     if before and type(before[-1]) is transformers.TemperatureLogitsWarper:  # It keeps the order, so it can wait.
         after.insert(0, before.pop())
-    return LogitsProcessorList([*before, DrawFromTopK(last.top_k, LogitsProcessorList(after))])
+    return _Rules([*before, DrawFromTopK(last.top_k, _Rules(after))])

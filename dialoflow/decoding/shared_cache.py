@@ -13,6 +13,7 @@ from modeling_dialoflow import Dialogues
 
 # Dropping rows copies the rest, so it waits until this share of them is finished.
 _FINISHED_SHARE = 0.25
+HIDDEN = -6e4  # Added to a score. It fits fp16, and is finite, as padding sees no key at all.
 
 
 class SharedPromptCache(Cache):
@@ -44,17 +45,17 @@ class SharedPromptCache(Cache):
         self._prompt_attention = PackedAttention(prompts.lengths)
         rows, self._prompt_length = prompts.present.shape
         self._places = prompts.places // self._prompt_length, prompts.places % self._prompt_length
-        slots = self._prompt_length + self.max_new_tokens * self.copies
-        self._visible = prompts.present.new_zeros(rows, 1, self.copies, slots)
-        self._visible[..., : self._prompt_length] = prompts.present[:, None, None]
-        self._own_slot = torch.eye(self.copies, dtype=torch.bool, device=prompts.ids.device)
+        own_slots = torch.eye(self.copies, dtype=torch.bool, device=prompts.ids.device).tile(self.max_new_tokens)
+        seen = [prompts.present[:, None].expand(-1, self.copies, -1), own_slots.expand(rows, -1, -1)]
+        self._masks = torch.where(torch.cat(seen, dim=2)[:, None], 0.0, HIDDEN)
+        self._end = self._prompt_length
         self.prompts = torch.arange(rows, device=prompts.ids.device)
         last = prompts.last_tokens[:, None].expand(-1, self.copies)
         self._last_positions, self._segments = prompts.positions[last], prompts.segments[last]
 
     def add_buffer(self, layer: GPT2Attention, like: Tensor) -> Tensor:
         """The next layer's keys and values, (2, prompts, heads, slots, head width)."""
-        buffer = like.new_empty(2, len(self.present), layer.num_heads, self._visible.shape[-1], layer.head_dim)
+        buffer = like.new_empty(2, len(self.present), layer.num_heads, self._masks.shape[-1], layer.head_dim)
         buffer[:, :, :, : self._prompt_length - min(self._prompt_attention.lengths)] = 0  # A mask cannot hide NaN.
         self.buffers.append(buffer)
         return buffer
@@ -67,9 +68,8 @@ class SharedPromptCache(Cache):
     def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Open the slots of the next step. Gives the tokens, positions and segments of the rows that go on."""
         self.steps += 1
-        self._end = self._prompt_length + self.steps * self.copies
-        self._visible[..., self._end - self.copies : self._end] = self._own_slot
-        self.mask = torch.where(self._visible[..., : self._end], 0.0, -torch.inf).to(self.buffers[0].dtype)
+        self._end += self.copies
+        self.mask = self._masks[..., : self._end].to(self.buffers[0].dtype).contiguous()
         return self._of_kept(tokens).flatten(), self._last_positions.flatten() + self.steps, self._segments.flatten()
 
     def attend_step(self, layer: GPT2Attention, states: Tensor) -> Tensor:
@@ -83,7 +83,8 @@ class SharedPromptCache(Cache):
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         sources = self._of_kept(beam_idx) % self.copies
-        self._visible = self._visible.take_along_dim(sources[:, None, :, None].long(), dim=2)
+        past = self._masks[..., : self._end]
+        past.copy_(past.gather(2, sources[:, None, :, None].long().expand_as(past)))
 
     def drop_finished(self, finished: Tensor) -> None:
         """Spend no more work on the prompts that `finished` marks, whose tokens the loop ignores from now on."""
@@ -91,7 +92,7 @@ class SharedPromptCache(Cache):
             return
         kept = (~finished[self.prompts]).nonzero().squeeze(1)
         if 0 < len(kept) <= (1 - _FINISHED_SHARE) * len(self.prompts):
-            self.prompts, self._visible = self.prompts[kept], self._visible[kept]
+            self.prompts, self._masks = self.prompts[kept], self._masks[kept]
             self._last_positions, self._segments = self._last_positions[kept], self._segments[kept]
             for layer, buffer in enumerate(self.buffers):
                 self.buffers[layer] = buffer.index_select(1, kept.to(buffer.device))

@@ -4,6 +4,7 @@ import hashlib
 
 import torch
 
+from dialoflow.decoding.quantised import QUANTISERS
 from dialoflow.models.flow_config import is_flow_model
 from dialoflow.models.registration import DialoFlowForConversation
 from dialoflow.models.replier import load_replier
@@ -17,11 +18,9 @@ def load_for_replies(
     path: str | None = None, dtype: str | torch.dtype = "auto", device: str | torch.device | None = None
 ) -> tuple[DialoFlowForConversation, DialoFlowTokenizer]:
     """The model and tokenizer on the best device, in bf16 where that is faster. Without a path, the shipped one."""
-    if dtype == "int8":
-        from dialoflow.decoding.int8 import use_int8
-
+    if dtype in QUANTISERS:
         model, tokenizer = load_for_replies(path, torch.float32, device or "cpu")
-        return use_int8(model), tokenizer
+        return QUANTISERS[dtype](model), tokenizer
     device = torch.device(device or best_device())
     dtype = resolve_dtype(dtype, device)
     model, tokenizer = load_replier() if path is None else _load_checkpoint(path)

@@ -13,7 +13,7 @@ from dialoflow.data.files import Source
 from dialoflow.data.loading import read_dialogues, reply_contexts
 from dialoflow.data.options import ReadOptions, report_left_out
 from dialoflow.data.turns import content_digest
-from dialoflow.decoding.kernels import engines
+from dialoflow.decoding.quantised import QUANTISERS, precision_of
 from dialoflow.models.loading import load_for_replies, weights_digest
 from dialoflow.replies.batched import generate_replies
 from dialoflow.runtime.processes import processes
@@ -51,7 +51,8 @@ def write_replies(
 ) -> None:
     implied = ["allow_repeats"] if preset else []  # Files that were begun before it was a setting go on.
     generation = PRESETS.get(preset or "", {}) | generation
-    model, tokenizer = load_for_replies(model_name, dtype, device or (None if dtype == "int8" else processes().device))
+    place = device or (None if dtype in QUANTISERS else processes().device)
+    model, tokenizer = load_for_replies(model_name, dtype, place)
     rows = reply_contexts(read_dialogues(source, options))
     reply_to_rows(model, tokenizer, rows, generation, output, overwrite, batch_size, seed, implied)
     report_left_out(options.left_out)
@@ -79,9 +80,8 @@ def reply_to_rows(
             for row, reply in zip(rows, replies, strict=True)
         ]
 
-    precision = "int8" if model in engines else str(model.dtype)
     named = {name: value for name, value in generation.items() if name not in implied}
-    settings = json.dumps([weights_digest(model), precision, named, seed], sort_keys=True)
+    settings = json.dumps([weights_digest(model), precision_of(model), named, seed], sort_keys=True)
     results = stream_results(rows, answer, settings, output, overwrite, CHUNK_DIALOGUES)
     if (cut := sum(result.get("cut", False) for _, result in results)) and processes().is_main_process:
         logger.warning(f"Replies cut at the length limit: {cut:,}. Their lines have `cut`; raise --max-new-tokens.")

@@ -45,7 +45,9 @@ def _has_cause(error: BaseException, numbers: tuple[int, ...], words: re.Pattern
 
 def _missing_package(package: str) -> str:
     if _EXTRAS[package] == "int8" and sys.version_info >= (3, 15):
-        return "int8 needs onnxruntime, which has no build for Python 3.15. Use Python 3.14, or another --dtype."
+        return (
+            "int8 and int4 need onnxruntime, which has no build for Python 3.15. Use Python 3.14, or another --dtype."
+        )
     return f'this needs {package}. In a clone of dialoflow, run: pip install ".[{_EXTRAS[package]}]"'
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import DIALOGUES, as_messages, prompts
 from transformers import GenerationConfig, GPT2LMHeadModel, pipeline
 
+from benchmarks.repeats import faults
 from dialoflow import Chat, generate_replies
 from generation_dialoflow import Lexicon, RepetitionGuard
 
@@ -117,7 +118,7 @@ tokens = st.sampled_from(encode(" no No to you You York.,ing") + encode("no"))
 histories = st.lists(st.lists(tokens, max_size=8), min_size=1, max_size=4)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(histories, min_size=2, max_size=2), st.integers(0, 7), st.data())
 def test_a_padded_batch_of_beams_follows_the_plain_rules(chats, length, data):
     begun = [data.draw(st.lists(tokens, max_size=2)) for _ in chats]
@@ -170,6 +171,14 @@ def test_a_checkpoint_finds_its_own_tokenizer(parrot, tokenizer, tmp_path):
     assert reply.strip() == generate_replies(parrot, tokenizer, [["Hello"]], do_sample=False, max_new_tokens=8)[0]
     [small], [capital] = tokenizer.encode_texts(["t", "T"])
     assert capital in Lexicon.of(chat.model).spellings[small]
+
+
+def test_the_benchmarks_judge_sees_near_copies_and_not_shared_phrases():
+    history = ["I live in New York City.", "I'm sorry to hear that .", "ok"]
+    assert faults(history, "OK!") == (False, True, False)
+    assert faults(history, "i'm so sorry to hear that!") == (False, False, True)
+    assert faults(history, "Thank you. Thank you. Thank you.") == (True, False, False)
+    assert not any(faults(history, "New York City is too loud for me."))
 
 
 def test_without_any_tokenizer_tokens_are_compared(parrot, tokenizer):

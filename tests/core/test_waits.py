@@ -1,63 +1,85 @@
-"""The host never waits for the device. The meta device stands in for a GPU: it holds no values that could be read."""
+"""On another device than the CPU, results are the same and the host hardly ever waits."""
 
-import contextlib
+import copy
 import pickle
+from collections import Counter
 
 import pytest
 import torch
-from support import CLOSE, as_core, batch_of, build_model
+from simulated_gpu import DEVICE, simulated_gpu, without_autocast
+from support import CLOSE, DIALOGUES, as_core, as_messages, batch_of, build_model, gradients
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from dialoflow import generate_replies
 from dialoflow.models import packed_attention
+from dialoflow.scoring.conversation_model import ConversationReader
 from flow_dialoflow import moved
 
-META = torch.device("meta")
+
+def sent(batch):
+    return dict(zip(batch, moved(DEVICE, *batch.values()), strict=True))
 
 
-class Transfers(TorchDispatchMode):
-    """Counts copies to the device, and refuses an operator that would make one by itself or read a mask."""
-
-    copies = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **kwargs or {})
-        tensors = [part for part in tree_leaves((args, kwargs, result)) if isinstance(part, torch.Tensor)]
-        if len({tensor.device for tensor in tensors if tensor.ndim}) > 1:
-            assert operator is torch.ops.aten._to_copy.default, f"{operator} mixes devices"
-            self.copies += 1
-        if operator.__name__.startswith(("index.", "index_put")) and args[0].is_meta:
-            assert all(index is None or index.dtype != torch.bool for index in args[1]), f"{operator} reads a mask"
-        return result
+def placed(model):
+    model.to(DEVICE).tie_weights()
+    return model
 
 
 @pytest.mark.parametrize("settings", [{}, {"objective": "paper"}, {"flow_width": 16, "plan_rate": 0.5}])
-@pytest.mark.parametrize("kernel", [None, packed_attention._flash, packed_attention._efficient])
-def test_a_training_pass_reads_nothing_back_and_makes_few_copies(gpt2_folder, tokenizer, monkeypatch, settings, kernel):
-    monkeypatch.setattr(packed_attention, "_varlen_kernel", lambda states, dropout: kernel)
-    monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: contextlib.nullcontext())
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *args: False)
-    model, batch = build_model(gpt2_folder, **settings).train(), batch_of(tokenizer)
-    targets = model.find_targets(**batch)
-    model.to(META)
-    with Transfers() as transfers:
-        output = model(**dict(zip(batch, moved(META, *batch.values()), strict=True)), targets=targets)
-        output.loss.backward()
-    assert transfers.copies <= 9 and model.flow.wpe.weight.grad.is_meta
+@pytest.mark.parametrize(("core", "beforehand"), [(False, False), (False, True), (True, True)])
+def test_a_training_pass_waits_once_or_with_its_targets_never(gpt2_folder, tokenizer, settings, core, beforehand):
+    model, batch = build_model(gpt2_folder, **settings), batch_of(tokenizer)
+    model = (as_core(model) if core else model).train()
+    targets = pickle.loads(pickle.dumps(model.find_targets(**batch))) if beforehand else None
+    plain = copy.deepcopy(model)
+    expected = plain(**batch)
+    with simulated_gpu() as gpu:
+        model = placed(model)
+        gpu.uploads = 0
+        output = model(**sent(batch), targets=targets)
+        found = dict(output) | gradients(model, output.loss)
+        assert len(gpu.waits) == (not beforehand) and gpu.uploads <= 12, gpu.waits
+        assert model.count_targets(**sent(batch), targets=targets).tolist() == plain.count_targets(**batch).tolist()
+        found = {name: tensor.cpu() for name, tensor in found.items()}
+    assert_close(found, dict(expected) | gradients(plain, expected.loss), **CLOSE)
 
 
-@pytest.mark.parametrize("core", [False, True])
-def test_targets_found_beforehand_change_nothing(model, tokenizer, core):
-    model, batch = as_core(model) if core else model, batch_of(tokenizer)
-    targets = pickle.loads(pickle.dumps(model.find_targets(**batch)))
-    assert_close(dict(model(**batch, targets=targets)), dict(model(**batch)), **CLOSE)
-    assert_close(model.count_targets(**batch, targets=targets), model.count_targets(**batch))
+def test_the_targets_of_another_batch_are_refused(model, tokenizer):
+    batch = batch_of(tokenizer)
     with pytest.raises(ValueError, match="another batch"):
-        model(batch["input_ids"][:2], targets=targets)
+        model(batch["input_ids"][:2], targets=model.find_targets(**batch))
 
 
-def test_tensors_keep_their_shape_and_type_when_moved_together():
-    given = [torch.ones(2, 3, dtype=torch.bool), None, torch.tensor(4), torch.zeros(0, dtype=torch.int32)]
-    for before, after in zip(given, moved(META, *given), strict=True):
-        assert after is before is None or (after.shape, after.dtype, after.device) == (before.shape, before.dtype, META)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_no_step_of_a_reply_adds_a_wait(model, tokenizer, beams):
+    def replies(model, length):
+        lengths = {"min_new_tokens": length, "max_new_tokens": length, "allow_repeats": False}
+        return generate_replies(model, tokenizer, DIALOGUES, num_beams=beams, do_sample=False, **lengths)
+
+    expected, model = replies(model, 5), copy.deepcopy(model)
+    with simulated_gpu() as gpu:
+        assert replies(placed(model), 5) == expected
+        longer, gpu.waits = gpu.waits, []
+        replies(model, 3)
+    assert Counter(longer) == Counter(gpu.waits)
+
+
+def test_a_reading_is_that_of_the_cpu(model, tokenizer):
+    def read(model):
+        reader, dialogues = ConversationReader(model, tokenizer, torch.float32), list(map(as_messages, DIALOGUES))
+        readings = [*reader.read(dialogues, Counter()), *map(reader.follow(Counter()).add, dialogues[0])]
+        return [reading.similarities for reading in readings]
+
+    expected, model = read(model), copy.deepcopy(model)
+    with simulated_gpu():
+        found = read(placed(model))
+    assert_close(found, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("kernel", [packed_attention._flash, packed_attention._efficient])
+def test_cudas_kernels_take_our_arguments_and_have_a_gradient(gpt2_folder, tokenizer, monkeypatch, kernel):
+    monkeypatch.setattr(packed_attention, "_varlen_kernel", lambda states, dropout: kernel)
+    model, batch = build_model(gpt2_folder).train(), batch_of(tokenizer)
+    with without_autocast():  # On the meta device itself, torch checks them without running them.
+        output = placed(model)(**sent(batch), targets=model.find_targets(**batch))
+        assert "transformer.h.0.attn.c_attn.weight" in gradients(model, output.loss)

@@ -49,7 +49,8 @@ def test_the_export_is_an_ordinary_validated_checkpoint(command, tmp_path):
     script = f"""{WITHOUT_THE_PACKAGE}
 from transformers import pipeline
 chat = pipeline("text-generation", model={str(folder)!r}, trust_remote_code=True)
-print(chat([{{"role": "user", "content": "Hello!"}}], do_sample=False, max_new_tokens=8)[0]["generated_text"][-1]["content"])
+[answer] = chat([{{"role": "user", "content": "Hello!"}}], do_sample=False, max_new_tokens=8)
+print(answer["generated_text"][-1]["content"])
 """
     assert run_python("-c", script, HF_MODULES_CACHE=str(tmp_path / "modules")).strip() == expected
     fitting, other = FlowScorer.from_pretrained(folder).score(

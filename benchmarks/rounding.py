@@ -12,13 +12,15 @@ from benchmarks import contenders
 from benchmarks.measure import Table, apart
 from benchmarks.predictions import DIALOGUES, agreement, decoding_logits, predictions, scored, validation_rows
 from dialoflow import load_for_replies
+from dialoflow.decoding.quantised import QUANTISERS
 
 
 def _flat_contenders(args: Namespace) -> Iterator[tuple[str, Callable[[Tensor], Tensor]]]:
     exact = GPT2LMHeadModel.from_pretrained(args.model)
     yield "fp32", lambda ids: exact(ids).logits[0]
-    ours, _ = contenders.load_ours(args, "int8")  # Its new layers add nothing yet, so it is flat GPT-2 too.
-    yield "ours, int8", lambda ids: decoding_logits(ours, ids)[:, : exact.config.vocab_size]
+    for dtype in QUANTISERS:
+        ours, _ = contenders.load_ours(args, dtype)  # Its new layers add nothing yet, so it is flat GPT-2 too.
+        yield f"ours, {dtype}", lambda ids, ours=ours: decoding_logits(ours, ids)[:, : exact.config.vocab_size]  # type: ignore[misc]
     for name in contenders.installed_engines(args):
         engine = contenders.load_engine(args, name)
         yield name, lambda ids, engine=engine: engine.logits(ids[0].tolist())  # type: ignore[misc]

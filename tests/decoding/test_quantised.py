@@ -1,5 +1,6 @@
 import copy
 import pickle
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -11,12 +12,12 @@ from support import DIALOGUES, as_rows, build_model, json_lines, prompts, random
 from torch.testing import assert_close
 from transformers import pipeline
 
-from dialoflow import Chat, generate_replies, load_for_replies, lora_config, use_int8
+from dialoflow import Chat, generate_replies, load_for_replies, lora_config, use_int4, use_int8
 
 pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
-from dialoflow.decoding import int8, int8_backbone
-from dialoflow.decoding.int8_graph import Graph
-from dialoflow.decoding.int8_heads import Int8InfluenceHead, Int8TokenHead
+from dialoflow.decoding import graph_backbone, quantised, rounding
+from dialoflow.decoding.graph import Graph
+from dialoflow.decoding.graph_heads import GraphTokenHead, influence_head
 
 
 def relative_error(found, expected):
@@ -35,9 +36,9 @@ def rounded(model):
     return use_int8(copy.deepcopy(model))
 
 
-@pytest.fixture(scope="module")
-def shared_rounded(model):
-    return use_int8(copy.deepcopy(model))
+@pytest.fixture(scope="module", params=[use_int8, use_int4])
+def shared_rounded(model, request):
+    return request.param(copy.deepcopy(model))
 
 
 @given(seed=st.integers(0, 1000), rows=st.integers(2, 20), outlier=st.sampled_from([0, 300]))
@@ -51,12 +52,36 @@ def test_the_heads_are_close_to_their_products_and_ignore_other_rows(seed, rows,
     )
     states[:, 7] += outlier
     with Graph() as graph:
-        tokens, influences = Int8TokenHead(graph, table, states[:100]), Int8InfluenceHead(graph, table, bias)
+        backbone = SimpleNamespace(parts=[4, 8], last_bits=8)
+        tokens = GraphTokenHead(graph, table, states[:100], backbone)
+        influences = influence_head(graph, SimpleNamespace(weight=table, bias=bias))
         graph.open(threads=1)
     for head, inputs, added in ((tokens, states[100:], 0), (tokens, plans, 0), (influences, plans, bias)):
         assert relative_error(head(inputs), inputs @ table.T + added) < 0.03
         assert_close(head(inputs[-1:]), head(inputs)[-1:], atol=1e-4, rtol=1e-5)
     assert not tokens(torch.zeros(1, 48)).any()
+
+    backbone.last_bits = 4
+    found, expected = tokens(states[100:]), states[100:] @ table.T
+    best = expected.topk(10).indices
+    assert 0.01 < relative_error(found, expected) < 0.15
+    assert_close(found.gather(1, best), expected.gather(1, best), atol=1e-4, rtol=1e-5)
+
+
+@given(seed=st.integers(0, 1000), width=st.sampled_from([5, 128, 300]))
+def test_four_bits_are_right_on_the_typical_input(seed, width):
+    torch.manual_seed(seed)
+    weight, sample = torch.randn(width, 9), torch.rand(50, width)
+    layer = rounding.round_linear(weight, None, sample, smooth=False)
+    blocks = rounding.in_four_bits(layer)
+    levels, zeros = (
+        torch.stack([part & 15, part >> 4], -1).flatten(-2).float() for part in (blocks.levels, blocks.zeros)
+    )
+    restored = ((levels - zeros[:, : levels.shape[1], None]) * blocks.steps[..., None]).flatten(1)[:, :width]
+    assert relative_error(restored, weight.T) < 0.13
+    assert_close(
+        restored @ sample.mean(0) + blocks.lost, sample.mean(0) @ (layer.levels * layer.steps), atol=1e-4, rtol=0
+    )
 
 
 @given(
@@ -87,18 +112,23 @@ def test_every_step_is_close_to_fp32(shared_rounded, model, tokenizer, seed, opt
         "min_new_tokens": tokens,
         "max_new_tokens": tokens,
     }
-    with mock.patch.object(int8_backbone, "_TOKENS_AT_ONCE", at_once):
+    with mock.patch.object(graph_backbone, "_TOKENS_AT_ONCE", at_once):
         shared_rounded.generate(**batch, logits_processor=[keep], **settings, **options)
     assert len(steps) == tokens
+    few = options.get("num_beams", options.get("num_return_sequences", 1)) < 3 and "use_cache" not in options
     for step, (ids, found) in enumerate(steps):
+        is_rough = (
+            quantised.precision_of(shared_rounded) == "int4" and few and (step or "prefill_chunk_size" in options)
+        )
         mask = torch.nn.functional.pad(batch.attention_mask, (0, step), value=1).repeat_interleave(len(ids) // 4, 0)
         with torch.no_grad():
-            assert 1e-4 < relative_error(found, model(ids, mask).logits[:, -1, 1:400].log_softmax(1)) < 0.06
+            error = relative_error(found, model(ids, mask).logits[:, -1, 1:400].log_softmax(1))
+        assert 0.06 * bool(step) < error < 0.45 if is_rough else 1e-4 < error < 0.06
 
 
-@pytest.mark.parametrize("beams", [1, 2])
-def test_a_reply_does_not_depend_on_its_batch(terse, tokenizer, beams):
-    rounded, dialogues = use_int8(copy.deepcopy(terse)), random_dialogues(12)
+@pytest.mark.parametrize(("use", "beams"), [(use_int8, 1), (use_int8, 2), (use_int4, 1)])
+def test_a_reply_does_not_depend_on_its_batch(terse, tokenizer, use, beams):
+    rounded, dialogues = use(copy.deepcopy(terse)), random_dialogues(12)
     options = {"do_sample": False, "num_beams": beams, "max_new_tokens": 12}
     alone = generate_replies(rounded, tokenizer, dialogues, batch_size=1, **options)
     assert generate_replies(rounded, tokenizer, dialogues, **options) == alone
@@ -107,7 +137,7 @@ def test_a_reply_does_not_depend_on_its_batch(terse, tokenizer, beams):
 
 def test_a_checkpoint_is_quantised_once_and_again_after_a_change(checkpoint, tokenizer):
     loaded, _ = load_for_replies(checkpoint, "int8")
-    with mock.patch.object(int8, "_quantise", side_effect=int8._quantise) as quantise:
+    with mock.patch.object(quantised, "_quantise", side_effect=quantised._quantise) as quantise:
         assert torch.equal(first_logits(loaded, tokenizer)[0], first_logits(loaded, tokenizer)[0])
         assert quantise.call_count == 1
         for part in (loaded.transformer.h[1].mlp.c_fc.weight, loaded.transformer.ln_f.bias, loaded.influence_head.bias):

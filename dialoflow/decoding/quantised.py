@@ -1,6 +1,6 @@
-"""Decode on a CPU with the backbone's and the generator's products in int8."""
+"""Decode on a CPU with the backbone's and the generator's products in integers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import RLock
 from typing import Any
@@ -27,26 +27,45 @@ _one_at_a_time = RLock()  # The number of torch's threads is one setting for the
 
 def use_int8(model: Any) -> Any:
     """Have `generate` multiply in int8 from now on, and give the model back. Its own weights stay as they are."""
+    return _use_integers(model, step_bits=8)
+
+
+def use_int4(model: Any) -> Any:
+    """As `use_int8`, but the steps of greedy and sampled replies read weights of 4 bits: for few prompts at a time."""
+    return _use_integers(model, step_bits=4)
+
+
+QUANTISERS: dict[object, Callable[[Any], Any]] = {"int8": use_int8, "int4": use_int4}
+
+
+def _use_integers(model: Any, step_bits: int) -> Any:
     inner = next((module for module in model.modules() if isinstance(module, FastGeneration)), None)
     if inner is None:
-        raise ValueError("int8 needs a DialoFlow model that was loaded without `trust_remote_code`.")
+        raise ValueError("Quantised replies need a DialoFlow model that was loaded without `trust_remote_code`.")
     _check_place(inner)
-    import dialoflow.decoding.int8_graph  # noqa: F401  It needs the extra, which importing this module must not.
+    import dialoflow.decoding.graph  # noqa: F401  It needs the extra, which importing this module must not.
 
     free_repacked_weights(inner)
-    engines[inner] = _Int8Engine()
+    engines[inner] = _Engine(step_bits)
     return model
+
+
+def precision_of(model: Any) -> str:
+    """The name of what `generate` multiplies in."""
+    engine = engines.get(model)
+    return f"int{engine.step_bits}" if isinstance(engine, _Engine) else str(model.dtype)
 
 
 def _check_place(model: Any) -> None:
     if model.device.type != "cpu" or model.dtype != torch.float32:
-        raise ValueError(f"int8 needs float32 weights on the CPU. These are {model.dtype} on {model.device}.")
+        raise ValueError(f"Quantising needs float32 weights on the CPU. These are {model.dtype} on {model.device}.")
 
 
-class _Int8Engine:
+class _Engine:
     """Quantises at the first reply, and again when the weights have changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, step_bits: int) -> None:
+        self.step_bits = step_bits
         self._kernels: Kernels = {}
         self._originals: dict[nn.Module, Original] = {}
         self._small_parts = torch.empty(0)
@@ -86,7 +105,7 @@ class _Int8Engine:
                 return
             self._kernels, self._originals, maps = {}, {}, FileMaps()
             originals = {layer: Original(layer.weight, maps.pages_of(layer.weight), _CHECKED_ROWS) for layer in plain}
-            self._kernels = _quantise(model, originals, threads)
+            self._kernels = _quantise(model, originals, self.step_bits, threads)
             self._originals, self._small_parts = originals, small_parts
 
 
@@ -104,11 +123,11 @@ def _small_parts(model: Any, layers: list[Any]) -> Tensor:
     return torch.cat([part for part in parts if part is not None])
 
 
-def _quantise(model: Any, originals: dict[nn.Module, Original], threads: int) -> Kernels:
+def _quantise(model: Any, originals: dict[nn.Module, Original], step_bits: int, threads: int) -> Kernels:
     """Each float weight is left to its file as soon as it is rounded."""
-    from dialoflow.decoding.int8_backbone import Int8Backbone
-    from dialoflow.decoding.int8_graph import Graph
-    from dialoflow.decoding.int8_heads import Int8InfluenceHead, Int8TokenHead
+    from dialoflow.decoding.graph import Graph
+    from dialoflow.decoding.graph_backbone import GraphBackbone
+    from dialoflow.decoding.graph_heads import GraphTokenHead, influence_head
 
     def blocks() -> Iterator[tuple[Any, list[Rounded]]]:
         for block, rounded in calibration.blocks():
@@ -119,11 +138,11 @@ def _quantise(model: Any, originals: dict[nn.Module, Original], threads: int) ->
     calibration, kernels = Calibration(model), dict[nn.Module, Any]()
     with Graph() as graph:
         for head in _heads(model.influence_head):
-            kernels[head] = Int8InfluenceHead(graph, head.weight, head.bias)
+            kernels[head] = influence_head(graph, head)
             originals[head].release()
-        kernels[model.transformer] = Int8Backbone(graph, model.transformer, blocks())
+        kernels[model.transformer] = backbone = GraphBackbone(graph, model.transformer, blocks(), step_bits)
         for head in _heads(model.lm_head):
-            kernels[head] = Int8TokenHead(graph, head.weight, calibration.final_states())
+            kernels[head] = GraphTokenHead(graph, head.weight, calibration.final_states(), backbone)
             originals[head].release()
         graph.open(threads)
     return kernels
