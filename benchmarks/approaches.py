@@ -8,12 +8,14 @@ import torch
 
 from dialoflow import DialoFlowForConversation, DialoFlowTokenizer, FlowGuide, generate_replies
 from dialoflow.data.turns import Turn
+from dialoflow.models.candidates import CandidateReader
 from dialoflow.replies.batched import Reply
 from dialoflow.replies.boosts import WordBoost
 
 type Settings = dict[str, Any]
 
-SAMPLES, NEW_TOKENS = 16, 40
+SAMPLES, NEW_TOKENS = 8, 40
+_RANKING = {"flow_weight": 0.0, "recall": 0.5}
 
 
 @dataclass
@@ -26,21 +28,38 @@ class Approach:
     needs_flow: bool = False
 
 
-_LENGTHS, _RECALLS = {"length_penalty": (1.0, 1.3, 1.6)}, {"recall": (0.5, 0.65, 0.8, 0.95)}
+_RECALLS = {"recall": (0.5, 0.65, 0.8, 0.95)}
 APPROACHES = {
     "one sample": Approach(None, {}, {}),
-    "beam 5": Approach(None, {"num_beams": 5}, _LENGTHS),
-    "beam 5, history's words": Approach("beam 5", {}, {"history": (0.5, 1.0), **_LENGTHS}),
-    "beam 5, influence scaled": Approach("beam 5", {}, {"influence_scale": (2.0, 3.0)}, True),
+    "beam 5": Approach(None, {"num_beams": 5}, {"length_penalty": (1.0, 1.5)}),
+    "beam 5, history's words": Approach("beam 5", {"history": 0.8}, {}),
+    "beam 5, influence scaled": Approach("beam 5", {"influence_scale": 3.0}, {}, True),
     "beam 5, no influence": Approach("beam 5", {"influence_scale": 0.0}, {}, True),
-    "beam 5, guidance": Approach("beam 5", {}, {"guidance": (0.15, 0.3, 0.6), **_LENGTHS}, True),
-    "agreement": Approach(None, {"samples": SAMPLES}, {**_RECALLS, "temperature": (0.5, 0.7, 0.9)}),
-    "agreement, history's words": Approach("agreement", {}, {"history": (0.4, 0.8), **_RECALLS}),
+    "beam 5, guidance": Approach("beam 5", {"guidance": 0.4}, {}, True),
+    "agreement": Approach(None, {"samples": SAMPLES, "temperature": 0.6}, _RECALLS),
+    "agreement, history's words": Approach("agreement", {"history": 0.8}, _RECALLS),
     "s_k alone": Approach("agreement", {"flow_weight": 1000.0}, {}, True),
     "agreement, s_k": Approach("agreement", {}, {"flow_weight": (0.1, 0.3, 1.0), **_RECALLS}, True),
-    "agreement, s_k, guidance": Approach("agreement, s_k", {}, {"guidance": (0.2, 0.4), **_RECALLS}, True),
-    "agreement, s_k, drawn plans": Approach("agreement, s_k", {}, {"surprise": (0.4,)}, True),
+    "agreement, s_k, guidance": Approach("agreement, s_k", {"guidance": 0.4}, _RECALLS, True),
+    "agreement, s_k, history's words": Approach("agreement, s_k", {"history": 0.8}, _RECALLS, True),
+    "agreement, drawn plans": Approach("agreement", {"surprise": 0.4}, _RECALLS, True),
 }
+
+
+def writing_of(settings: Settings) -> Settings:
+    """Approaches that agree in these settings only rank the same replies in other ways."""
+    return {name: value for name, value in settings.items() if name not in _RANKING}
+
+
+class _RememberingReader(CandidateReader):
+    def __init__(self, model: DialoFlowForConversation, tokenizer: DialoFlowTokenizer) -> None:
+        super().__init__(model, tokenizer)
+        self.read: dict[str, Any] = {}
+
+    def reply_influences(self, histories: Sequence[Sequence[Turn]], replies: Sequence[Sequence[str]]) -> Any:
+        if (key := repr((histories, replies))) not in self.read:
+            self.read[key] = super().reply_influences(histories, replies)
+        return self.read[key]
 
 
 class Writer:
@@ -51,12 +70,13 @@ class Writer:
     ) -> None:
         self.model, self.tokenizer, self.histories = model, tokenizer, histories
         self.guide = FlowGuide(model, tokenizer)
+        self.guide.reader = _RememberingReader(model, tokenizer)
         self.lengths = [len(tokenizer.join(dialogue)) for dialogue in tokenizer.encode_dialogues(histories)]
         self.written: dict[str, list[list[list[Reply]]]] = {}
 
     def __call__(self, settings: Settings) -> list[Reply]:
-        settings = {"temperature": 0.7} | settings if "samples" in settings else dict(settings)
-        ranking = {"flow_weight": settings.pop("flow_weight", 0.0), "recall": settings.pop("recall", 0.5)}
+        ranking: Settings = {name: settings.get(name, default) for name, default in _RANKING.items()}
+        settings = writing_of(settings)
         indices = list(self._batches(settings))
         batches = [[self.histories[index] for index in batch] for batch in indices]
         if (key := repr(sorted(settings.items()))) not in self.written:

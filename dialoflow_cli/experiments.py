@@ -7,7 +7,7 @@ import argparse
 
 from dialoflow_cli import options
 
-SYSTEMS = ("flat", "paper", "no-influence", "no-extra-losses", "default", "plans")
+SYSTEMS = ("flat", "paper", "no-influence", "no-extra-losses", "default")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

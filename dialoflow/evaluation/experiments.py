@@ -31,7 +31,6 @@ SYSTEMS = {
     "no-influence": [*_PAPER, "--influence_weight", "0"],
     "no-extra-losses": [*_PAPER, "--influence_weight", "0", "--flow_weight", "0"],
     "default": ["--objective", "contrastive"],
-    "plans": ["--objective", "contrastive", "--tie_vocabulary_heads", "--flow_width", "384", "--plan_rate", "0.3"],
 }
 _PRESET = "dailydialog"
 _VALIDATION = ("perplexity", "swap_rate", "effective_rank")
