@@ -105,7 +105,8 @@ class FlowGuide:
         return self.reader.reply_influences([_OPENING], [texts])[1][0].unflatten(0, (2, -1)).mean(1)
 
     def _word_log_probabilities(self, influences: Tensor) -> Tensor:
-        if not self._knows("influence", "grounding"):
+        # A `FlowModel` fits its word head without a loss, and refuses by itself.
+        if isinstance(self.reader, CandidateReader) and not self._knows("influence", "grounding"):
             raise ValueError(
                 "Steering and guidance need a trained bag-of-words head, which this model lacks. "
                 "Train it with the default objective."

@@ -9,8 +9,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CLOSE, DIALOGUES, as_messages, build_model, json_lines, prompts, random_dialogues
+from tiny_backbones import build_flow_model, save_backbone
 from torch.testing import assert_close
-from transformers import GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, GPT2LMHeadModel
 
 from dialoflow import Chat, FlowGuide, generate_replies
 from dialoflow.models.candidates import CandidateReader
@@ -18,6 +19,7 @@ from dialoflow.replies.agreement import agreements
 from dialoflow.replies.batched import Reply
 from dialoflow.replies.boosts import WordBoost
 from dialoflow.replies.guide import FLOW_WEIGHT, RECALL
+from flow_dialoflow import similarity
 
 SHORT = {"max_new_tokens": 8}
 
@@ -123,6 +125,19 @@ def test_guidance_gives_each_history_its_own_words(trained, tokenizer):
     together = generate_replies(trained, tokenizer, DIALOGUES, **options)
     assert together == [generate_replies(trained, tokenizer, [history], **options)[0] for history in DIALOGUES]
     assert together != generate_replies(trained, tokenizer, DIALOGUES, **options | {"guidance": 0})
+
+
+def test_a_head_guides_the_stock_generate_of_its_backbone(tmp_path):
+    head = build_flow_model(save_backbone(tmp_path, "llama"), fresh_heads=False)
+    head.fit_words([as_messages(dialogue) for dialogue in random_dialogues(30)])
+    guide, model, ids = FlowGuide(head), AutoModelForCausalLM.from_pretrained(tmp_path), torch.tensor([[1, 9, 7]])
+    history, texts = as_messages(DIALOGUES[0][:3]), DIALOGUES[3]
+    for processor in (guide.steering("the harbour", 3, 100.0), guide.guidance([history], 3, 1000.0)):
+        written = model.generate(ids, logits_processor=[processor], max_new_tokens=1, do_sample=False)
+        assert processor.boosts[0, written[0, -1]] >= 0.9 * processor.boosts.max() > 0
+    predicted, [real] = head.reply_influences([history], [texts])
+    order = similarity(predicted, real).argsort(descending=True)
+    assert guide.rerank([history], [texts], flow_weight=1e6) == [[texts[place] for place in order]]
 
 
 def test_the_commands_steer(command, trained, tokenizer, write, tmp_path, monkeypatch):
