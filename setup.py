@@ -6,7 +6,7 @@ HERE = Path(__file__).parent
 
 setup(
     name="dialoflow",
-    version="0.2.0",
+    version="0.3.0",
     description="The DialoFlow dialogue model and its Flow score, as a Hugging Face Transformers plugin",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

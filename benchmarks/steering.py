@@ -6,6 +6,7 @@ A reply is on topic if a sentence encoder puts it nearest to its own of the 20 t
 import argparse
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -97,16 +98,20 @@ class Judges:
     def nearest_topics(self, replies: Sequence[str]) -> list[int]:
         return (self._vectors(replies) @ self.topics.T).argmax(1).tolist()
 
-    def token_losses(self, histories: Sequence[list[Turn]], replies: Sequence[str]) -> Tensor:
-        """Of the replies' tokens, as the next line of a transcript."""
-        lines = ([f"{'AB'[at % 2]}: {turn['content']}" for at, turn in enumerate(turns)] for turns in histories)
-        starts = self.judge_tokenizer(["\n".join([*said, "B:"]) for said in lines]).input_ids
-        pairs = list(zip(starts, self.judge_tokenizer([f" {reply}" for reply in replies]).input_ids, strict=True))
-        ids = pad_rows([start + reply for start, reply in pairs], 0).to(self.device)
-        labels = pad_rows([[-1] * len(start) + reply for start, reply in pairs], -1)[:, 1:].to(self.device)
+    def token_losses(self, history: list[Turn], replies: Sequence[str]) -> Tensor:
+        """Of the replies' tokens, each as the next line of a transcript."""
+        lines = [f"{'AB'[at % 2]}: {turn['content']}" for at, turn in enumerate(history)]
+        *start, colon = self.judge_tokenizer("\n".join([*lines, "B:"])).input_ids
+        rows, losses = self.judge_tokenizer([f" {reply}" for reply in replies]).input_ids, []
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            hidden = self.judge.transformer(ids, use_cache=False).last_hidden_state[:, :-1][labels >= 0]
-        return functional.cross_entropy(self.judge.lm_head(hidden.float()), labels[labels >= 0], reduction="none")
+            read = self.judge.transformer(torch.tensor([start], device=self.device)).cache
+            for group in chunks(sorted(rows, key=len), 7):
+                (cache := deepcopy(read)).batch_repeat_interleave(len(group))
+                ids, labels = pad_rows([[colon, *row[:-1]] for row in group], 0), pad_rows(group, -1).to(self.device)
+                hidden = self.judge.transformer(ids.to(self.device), cache=cache).last_hidden_state
+                logits = self.judge.lm_head(hidden[labels >= 0]).float()
+                losses.append(functional.cross_entropy(logits, labels[labels >= 0], reduction="none"))
+        return torch.cat(losses)
 
 
 @torch.no_grad()
@@ -139,7 +144,8 @@ def main() -> None:
         torch.manual_seed(0)
         replies = list(map(reply_to, topics))
         hits = [found == own for own, group in enumerate(replies) for found in judges.nearest_topics(group)]
-        loss = float(torch.cat([judges.token_losses(histories, group) for group in replies]).mean())
+        by_history = zip(*replies, strict=True)
+        loss = float(torch.cat(list(map(judges.token_losses, histories, by_history, strict=True))).mean())
         words = sum(len(reply.split()) for group in replies for reply in group) / len(hits)
         table.append(
             [name, f"{sum(hits) / len(hits):.1%}", f"{math.exp(loss):.1f}", f"{words:.1f}", replies[0][0][:99]]

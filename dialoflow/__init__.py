@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from flow_dialoflow import FlowHead as FlowHead
     from tokenization_dialoflow import DialoFlowTokenizer as DialoFlowTokenizer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use: torch and transformers take seconds that reading logs or comparing scores does not need.
 _MODULES = {

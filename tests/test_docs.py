@@ -6,7 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 from huggingface_hub import ModelCard
-from support import DIALOGUES, ROOT, as_rows, random_dialogues
+from support import DIALOGUES, ROOT, as_messages, as_rows, random_dialogues
+from tiny_backbones import build_flow_model, save_backbone
 from transformers import AutoConfig
 
 from dialoflow.hub.cards import SIZES, authors_card
@@ -26,6 +27,10 @@ def test_the_python_snippets_run(page, checkpoint, gpt2_folder, write, tmp_path,
     shutil.copytree(ROOT / "metrics", "metrics")
     for name in ("logs.jsonl", "train.jsonl", "validation.jsonl"):
         write(name, as_rows(DIALOGUES))
+    if page.name == "steering.md":
+        head = build_flow_model(save_backbone(tmp_path / "backbone", "llama"), fresh_heads=False)
+        head.fit_words(list(map(as_messages, DIALOGUES)))
+        head.save_pretrained("runs/head-smollm2")
     names = {}
     for code in blocks(page, "python"):
         if "use_int8" in code and not find_spec("onnxruntime"):

@@ -23,8 +23,8 @@ type Histories = Iterable[Dialogue | Mapping[str, Any]]
 # These were chosen on the tuning cases of benchmarks/steering.py and benchmarks/guidance.py.
 STEER_STRENGTH = 7.5
 FLOW_WEIGHT = 0.3
-RECALL = 0.5
-_TOPIC_WEIGHT = 2.0
+RECALL = 0.9
+_TOPIC_WEIGHT = 0.3
 _FAMILIARITY = 0.3  # Log-odds alone favour a word's rarest spellings.
 _MOST_ODDS = 3.0
 # A topic is the difference that it makes to these utterances, so that their other words cancel.

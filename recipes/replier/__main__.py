@@ -7,6 +7,7 @@ from pathlib import Path
 from datasets import Dataset
 from huggingface_hub import snapshot_download
 from peft import get_peft_model
+from peft.helpers import disable_input_dtype_casting
 from transformers import set_seed
 
 from dialoflow import (
@@ -20,21 +21,19 @@ from dialoflow.models.replier import DEFAULT_REPLIER
 from recipes.replier.corpus import read_corpus
 from recipes.replier.packing import pack
 
-BASE, REVISION = "openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"
+BASE, REVISION = "distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"
 
 parser = argparse.ArgumentParser(prog="python -m recipes.replier", description=__doc__)
 parser.add_argument("data_dir", type=Path, help="the folder of public data that the model's card describes")
-parser.add_argument("--base-folder", help=f"a copy of {BASE}, in place of the Hub's")
-parser.add_argument("--steps", type=int, default=1000)
-parser.add_argument("--plan-rate", type=float, default=0.3)
+parser.add_argument("--steps", type=int, default=850)
 parser.add_argument("--work-dir", default="runs/replier")
 parser.add_argument("--output", type=Path, default=DEFAULT_REPLIER)
 args = parser.parse_args()
 
 set_seed(0)
-base = args.base_folder or snapshot_download(BASE, revision=REVISION, allow_patterns=["*.json", "model.safetensors"])
-dropout = {"resid_pdrop": 0.05, "embd_pdrop": 0.05, "attn_pdrop": 0.0}
-heads = {"tie_vocabulary_heads": True, "flow_width": 384, "plan_rate": args.plan_rate}
+base = snapshot_download(BASE, revision=REVISION, allow_patterns=["*.json", "model.safetensors"])
+dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)  # No dialogue is seen twice.
+heads = {"tie_vocabulary_heads": True, "flow_width": 512, "plan_rate": 0.3}
 model = DialoFlowForConversation.from_gpt2(base, **heads, **dropout)
 model.bow_head.weight.data.copy_(model.flow.get_parameter("projection.weight").T)  # Back to the table's own space.
 adapted = get_peft_model(model, lora_config(model, r=32, lora_alpha=32))
@@ -44,13 +43,14 @@ trainer = DialoFlowTrainer(
     DialoFlowTrainingArguments(
         args.work_dir,
         max_steps=args.steps,
-        per_device_train_batch_size=32,
-        per_device_eval_batch_size=32,
-        learning_rate=1e-3,
-        new_layer_rate_factor=1.5,
+        per_device_train_batch_size=4,
+        per_device_eval_batch_size=16,
+        learning_rate=8e-4,
+        new_layer_rate_factor=1.0,
         adam_beta2=0.98,
         swap_rate=0.4,
-        logging_steps=100,
+        sampled_tokens=4096,
+        logging_steps=50,
         save_strategy="no",
         disable_tqdm=True,
     ),
@@ -58,6 +58,8 @@ trainer = DialoFlowTrainer(
     eval_dataset=validation,
     processing_class=DialoFlowTokenizer.from_gpt2(base),
 )
-trainer.train()
+with disable_input_dtype_casting(adapted):  # Autocast would only cast them back.
+    trainer.train()
 print(json.dumps({"training dialogues": len(training)} | trainer.evaluate(), indent=2))
+adapted.save_pretrained(args.work_dir)
 pack(adapted, BASE, REVISION, args.output)

@@ -10,8 +10,10 @@ from dialoflow.training.rows import TrainingRow
 from recipes.findings.corpora import SOURCES, is_held_out, read_turns
 
 # The most words of a source. Uncut, films and bookings would be three quarters of all that the model hears.
-_WORDS = {"self_dialogue": 1_200_000, "star": 100_000, "casino": 80_000, "taskmaster4": 40_000, "mt_bench_101": 200_000}
-_VALIDATION_A_SOURCE = 60
+_WORDS = {"self_dialogue": 400_000, "star": 30_000, "casino": 20_000, "taskmaster4": 8_000, "mt_bench_101": 60_000}
+_VALIDATION_A_SOURCE = 30
+# Most dialogues are cut short, so that a small budget hears many of them.
+_TURNS, _ONE_WHOLE_IN = 8, 8
 
 
 def _row(turns: list[Turn], source: str) -> TrainingRow:
@@ -30,6 +32,6 @@ def read_corpus(data_dir: Path) -> tuple[list[TrainingRow], list[TrainingRow]]:
         if source in _WORDS:
             words = accumulate(sum(len(turn["content"].split()) for turn in turns) for turns in kept)
             kept = kept[: sum(total <= _WORDS[source] for total in words)]
-        training += [_row(turns, source) for turns in kept]
+        training += [_row(turns[:_TURNS] if at % _ONE_WHOLE_IN else turns, source) for at, turns in enumerate(kept)]
         validation += [_row(turns, source) for turns in list(filter(is_held_out, dialogues))[:_VALIDATION_A_SOURCE]]
     return training, validation

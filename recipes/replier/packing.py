@@ -16,13 +16,13 @@ from tokenization_dialoflow import MARKERS
 
 @torch.no_grad()
 def pack(adapted: PeftModel, base: str, revision: str | None, folder: Path) -> None:
-    """This takes the adapters off `adapted`."""
+    """This merges the adapters of `adapted`."""
     tensors = {}
     for name, layer in adapted.get_base_model().named_modules():
         if isinstance(layer, LoraLayer):
             tensors[f"{name}.weight.down"] = layer.lora_A["default"].get_parameter("weight").T
             tensors[f"{name}.weight.up"] = layer.lora_B["default"].get_parameter("weight").T * layer.scaling["default"]
-    model = adapted.unload()
+    model = adapted.merge_and_unload()  # `unload` would bring back the new layers as they were before training.
     weights = model.state_dict()
     tensors |= {name: tensor for name, tensor in weights.items() if set(name.split(".")) & set(NEW_LAYERS)}
     tensors = {name: tensor.half() for name, tensor in tensors.items()}

@@ -30,6 +30,12 @@ def test_packed_additions_give_the_model_that_was_trained(gpt2_folder, tokenizer
     assert own_tokenizer.apply_chat_template(DIALOGUES) == tokenizer.apply_chat_template(DIALOGUES)
 
 
+def test_the_shipped_layers_are_trained_ones():
+    model, _ = load_replier()
+    start_at_zero = (model.influence_head.weight, model.bow_head.bias, model.transformer.segment_embedding.weight)
+    assert model.context_norm.updates > 0 and all(tensor.any() for tensor in start_at_zero)
+
+
 def test_all_shipped_weights_are_under_20_mb():
     files = [path for path in (ROOT / "dialoflow").rglob("*") if path.suffix in (".safetensors", ".npz")]
     assert len(files) == 4 and sum(path.stat().st_size for path in files) < 20_000_000
