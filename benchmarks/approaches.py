@@ -34,7 +34,7 @@ APPROACHES = {
     "beam 5": Approach(None, {"num_beams": 5}, {"length_penalty": (1.0, 1.5)}),
     "beam 5, history's words": Approach("beam 5", {"history": 0.8}, {}),
     "beam 5, influence scaled": Approach("beam 5", {"influence_scale": 3.0}, {}, True),
-    "beam 5, no influence": Approach("beam 5", {"influence_scale": 0.0}, {}, True),
+    "beam 5, influence scaled, history's words": Approach("beam 5, influence scaled", {"history": 0.8}, {}, True),
     "beam 5, guidance": Approach("beam 5", {"guidance": 0.4}, {}, True),
     "agreement": Approach(None, {"samples": SAMPLES, "temperature": 0.6}, _RECALLS),
     "agreement, history's words": Approach("agreement", {"history": 0.8}, _RECALLS),
