@@ -25,7 +25,7 @@ STEER_STRENGTH = 7.5
 FLOW_WEIGHT = 0.3
 RECALL = 0.9
 _TOPIC_WEIGHT = 0.3
-_FAMILIARITY = 0.3  # Log-odds alone favour a word's rarest spellings.
+_FAMILIARITY = 0.12  # Log-odds alone favour a word's rarest spellings.
 _MOST_ODDS = 3.0
 # A topic is the difference that it makes to these utterances, so that their other words cancel.
 _OPENING: list[Turn] = [{"role": "user", "content": "Hello!"}]
