@@ -20,7 +20,7 @@ from tokenization_dialoflow import DialoFlowTokenizer, Dialogue
 
 type Histories = Iterable[Dialogue | Mapping[str, Any]]
 
-# These were chosen on the tuning cases of benchmarks/steering.py and benchmarks/guidance.py.
+# These were chosen on the tuning cases of benchmarks/steering.py.
 STEER_STRENGTH = 7.5
 FLOW_WEIGHT = 0.3
 RECALL = 0.9
