@@ -75,6 +75,9 @@ def logs(_: argparse.Namespace) -> Iterator[Feature]:
     def scores(case: Case) -> Path:
         return case.file("scores.jsonl")
 
+    def stored(case: Case) -> Any:
+        return stored_results(str(scores(case)))
+
     metric = evaluate.load(str(_METRICS / "reference_metrics"))
     language_of("¿Dónde está la estación?")  # Loads the identifier.
     yield "dialoflow inspect", 1, lambda case: run_command("inspect", case.log)
@@ -82,7 +85,7 @@ def logs(_: argparse.Namespace) -> Iterator[Feature]:
     yield "dialoflow score", 1, lambda case: run_command("score", case.log, "--output", scores(case))
     yield "findings alone", 1, lambda case: list(map(find, case.dialogues))
     yield "dialoflow compare", 1, lambda case: run_command("compare", scores(case), scores(case))
-    yield "compare", 1, lambda case: dialoflow.compare(*(stored_results(str(scores(case))) for _ in range(2)))
+    yield "compare", 1, lambda case: dialoflow.compare(stored(case), stored(case))
     yield (
         "dialoflow compare --report",
         1,

@@ -41,7 +41,7 @@ def words_of(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)?", text.casefold().replace("\u2019", "'"))
 
 
-def loops(words: Sequence[str]) -> bool:
+def loops(words: list[str]) -> bool:
     """Whether four words come twice, three twice on end, two three times on end, or one four times."""
     runs = [tuple(words[at : at + 4]) for at in range(len(words) - 3)]
     return len(set(runs)) < len(runs) or any(

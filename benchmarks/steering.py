@@ -36,6 +36,7 @@ class Speaker:
     """A language model, its guide, and stock `generate`."""
 
     def __init__(self, path: str | None, head: str | None, histories: Sequence[list[Turn]]) -> None:
+        self.sampling: dict[str, object]
         if head is None:
             self.model, self.tokenizer = load_for_replies(path)
             self.guide, self.sampling = FlowGuide(self.model, self.tokenizer), {"tokenizer": self.tokenizer}

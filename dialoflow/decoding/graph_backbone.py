@@ -46,7 +46,7 @@ class GraphBackbone:
             hidden = _embed(backbone, prompts.ids[tokens], prompts.positions[tokens], prompts.segments[tokens])
             kept = keep[(tokens.start <= keep) & (keep < tokens.stop)] - tokens.start
             run = self._bound([part[rows] for buffer in buffers for part in buffer], counts, kept.numpy())
-            parts.append(run(hidden, _mask(prompts.present[rows], counts.max())))
+            parts.append(run(hidden, _mask(prompts.present[rows], int(counts.max()))))
         return torch.cat(parts)[order]
 
     def step(self, backbone: Any, tokens: Tensor, cache: SharedPromptCache) -> Tensor:
@@ -82,7 +82,7 @@ class GraphBackbone:
         """A pass over `counts` tokens a row, which take the last slots that a mask (rows, 1, most, slots) covers."""
         bits = self._step_bits if is_step and counts.max() <= MOST_TOKENS_IN_FOUR_BITS else 8
         binding, present = self.parts[bits].binding(caches), numpy.arange(counts.max()) < counts[:, None]
-        layout = {
+        layout: dict[str, numpy.ndarray] = {
             "counts": counts.astype(numpy.int32),
             "spread": present.cumsum().reshape(present.shape) - 1,
             "pack": numpy.argwhere(present),

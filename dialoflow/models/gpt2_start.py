@@ -91,5 +91,5 @@ def _untie_for_full_heads(model: StartsFromGPT2, weights: dict[str, Tensor], pre
         if isinstance(head, TiedHead):
             head.weight.data = model.lm_head.weight @ head.weight
             vars(head).update(out_features=len(head.weight), in_features=head.weight.shape[1])
-            head.__class__ = nn.Linear
+            head.__class__ = nn.Linear  # type: ignore[assignment]
     model.config.tie_vocabulary_heads = False

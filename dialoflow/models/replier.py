@@ -43,7 +43,7 @@ def load_replier(folder: Path = DEFAULT_REPLIER) -> tuple[DialoFlowForConversati
     model = DialoFlowForConversation.from_pretrained(None, config=config, state_dict=weights, dtype=torch.float32)
     model.generation_config, model.config.name_or_path = generation, base["name"]
     backend = Tokenizer.from_file(tokenizer_file)
-    end = backend.id_to_token(config.eos_token_id)
+    end = str(backend.id_to_token(config.eos_token_id))
     return model, DialoFlowTokenizer.from_backend(backend, config.n_positions, eos_token=end, pad_token=end)
 
 

@@ -49,6 +49,13 @@ class WordHead(nn.Module):
         sharpness: The factor on the logits under which a topic gives its own utterance's words most likelihood.
     """
 
+    centre: Tensor
+    directions: Tensor
+    bias: Tensor
+    usual: Tensor
+    carry: Tensor
+    sharpness: Tensor
+
     def __init__(self, table: Tensor, width: int) -> None:
         super().__init__()
         vocabulary, hidden = table.shape

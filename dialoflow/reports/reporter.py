@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dialoflow.analysis.comparison import Comparison
 from dialoflow.analysis.metrics import METRICS
@@ -107,7 +107,7 @@ class Reporter:
             read = ((row, result, latest.pop() if latest else None) for row, result in pairs)
             for chunk in chunks(read, _DIALOGUES_A_PASS):
                 # The baselines' scorers expect no words.
-                expected = getattr(logs.scorer, "expected_words", lambda _: [])
+                expected: Any = getattr(logs.scorer, "expected_words", lambda _: [])
                 words = words_at_focus([(result, reading) for _, result, reading in chunk], expected)
                 for (row, result, reading), own in zip(chunk, words, strict=True):
                     yield with_transcript(result, row, self.by, reading, own)
