@@ -206,12 +206,13 @@ class DialoFlowForConversation(GPT2PreTrainedModel, DialoFlowGenerationMixin):
     _tied_weights_keys = {"lm_head.weight": "transformer.wte.weight"}
     _keep_in_fp32_modules_strict = ["context_norm"]
     _supports_attention_backend = _can_compile_fullgraph = False
+    _backbone_class = DialoFlowBackbone
 
     def __init__(self, config: DialoFlowConfig) -> None:
         if config.model_type != DialoFlowConfig.model_type:
             raise ValueError(f"A {config.model_type!r} config has no Flow module. Use `from_gpt2`.")
         super().__init__(config)
-        self.transformer = DialoFlowBackbone(config)
+        self.transformer = self._backbone_class(config)
         self.context_norm = ContextNorm(config.n_embd) if config.standardize_contexts else None
         self.flow = FlowHead(config.of_flow_head(), own_norm=False)
         self.lm_head = nn.Linear(config.n_embd, config.vocab_size, bias=False)

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
 from configuration_dialoflow import DialoFlowConfig
-from dialoflow.decoding.kernels import decoding_kernels, free_repacked_weights, kernel_of, make_replaceable
+from dialoflow.decoding.kernels import Backbone, decoding_kernels, free_repacked_weights, kernel_of, make_replaceable
 from dialoflow.decoding.processors import best_of, with_cheap_bans, with_draw_from_top_k
 from dialoflow.decoding.shared_cache import SharedPromptCache
 from dialoflow.models.unpadded import UnpaddedModel, uses_sdpa
@@ -44,6 +44,8 @@ class _ReportingCriteria(StoppingCriteriaList):
 
 class FastGeneration(UnpaddedModel):
     """The core's `generate`, with a cache that a prompt's beams share, faster kernels and cheaper processors."""
+
+    _backbone_class = Backbone  # transformers records attentions only for the class that a model was built as.
 
     def __init__(self, config: DialoFlowConfig) -> None:
         super().__init__(config)

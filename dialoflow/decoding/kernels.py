@@ -60,14 +60,13 @@ class Backbone(DialoFlowBackbone):
 
 
 def make_replaceable(model: Any) -> None:
-    """Give the backbone, the blocks' layers and the generator's heads the classes above, which add no state."""
+    """Give the blocks' layers and the generator's heads the classes above, which add no state."""
     for module in model.modules():
         if type(module) is Conv1D:
             module.__class__ = Projection
     for head in (model.lm_head, model.influence_head):
         if type(head) is nn.Linear:
             head.__class__ = TokenHead
-    model.transformer.__class__ = Backbone
 
 
 class Original:

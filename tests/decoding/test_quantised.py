@@ -19,6 +19,9 @@ from dialoflow.decoding import graph_backbone, quantised, rounding
 from dialoflow.decoding.graph import Graph
 from dialoflow.decoding.graph_heads import GraphTokenHead, influence_head
 
+# Without VNNI weights have 7 bits. Twice their error beside that of the inputs is sqrt(5 / 2) times as much in all.
+COARSENESS = 1 if rounding._largest_level() == 127 else 2.5**0.5
+
 
 def relative_error(found, expected):
     return float((found - expected).norm() / (expected - expected.mean(0)).norm())
@@ -123,7 +126,7 @@ def test_every_step_is_close_to_fp32(shared_rounded, model, tokenizer, seed, opt
         mask = torch.nn.functional.pad(batch.attention_mask, (0, step), value=1).repeat_interleave(len(ids) // 4, 0)
         with torch.no_grad():
             error = relative_error(found, model(ids, mask).logits[:, -1, 1:400].log_softmax(1))
-        assert 0.06 * bool(step) < error < 0.45 if is_rough else 1e-4 < error < 0.06
+        assert 0.06 * bool(step) < error < 0.45 if is_rough else 1e-4 < error < 0.06 * COARSENESS
 
 
 @pytest.mark.parametrize(("use", "beams"), [(use_int8, 1), (use_int8, 2), (use_int4, 1)])
@@ -142,12 +145,12 @@ def test_a_checkpoint_is_quantised_once_and_again_after_a_change(checkpoint, tok
         assert quantise.call_count == 1
         for part in (loaded.transformer.h[1].mlp.c_fc.weight, loaded.transformer.ln_f.bias, loaded.influence_head.bias):
             part.data.neg_()
-            assert relative_error(*first_logits(loaded, tokenizer)) < 0.05
+            assert relative_error(*first_logits(loaded, tokenizer)) < 0.05 * COARSENESS
 
 
 def test_only_generate_is_rounded(rounded, model, tokenizer):
     generated, computed = first_logits(rounded, tokenizer)
-    assert 1e-4 < relative_error(generated, computed) < 0.05
+    assert 1e-4 < relative_error(generated, computed) < 0.05 * COARSENESS
     assert torch.equal(computed, first_logits(model, tokenizer)[1])
     assert_close(pickle.loads(pickle.dumps(rounded)).state_dict(), model.state_dict())
 
@@ -157,12 +160,12 @@ def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     adapted = get_peft_model(rounded, lora_config(rounded, init_lora_weights=False))
     first_logits(adapted.eval(), tokenizer)
     with adapted.disable_adapter():
-        assert relative_error(first_logits(adapted, tokenizer)[0], before) < 0.05
+        assert relative_error(first_logits(adapted, tokenizer)[0], before) < 0.05 * COARSENESS
     for changed in (lambda: adapted, adapted.merge_and_unload):
         generated, computed = first_logits(changed(), tokenizer)
-        assert 1e-4 < relative_error(generated, computed) < 0.05 < relative_error(before, computed)
+        assert 1e-4 < relative_error(generated, computed) < 0.05 * COARSENESS < relative_error(before, computed)
     rounded.transformer.h[0].attn.c_proj.weight.data *= -1
-    assert relative_error(*first_logits(rounded, tokenizer)) < 0.05
+    assert relative_error(*first_logits(rounded, tokenizer)) < 0.05 * COARSENESS
 
 
 @pytest.mark.parametrize(
@@ -174,7 +177,7 @@ def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     ],
 )
 def test_other_architectures(gpt2_folder, tokenizer, settings):
-    assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05
+    assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05 * COARSENESS
 
 
 def test_every_interface_gives_the_same_replies(rounded, checkpoint, tokenizer, command, write, tmp_path):

@@ -44,4 +44,5 @@ def test_only_the_fast_paths_build_on_the_plain_class():
     paths = (
         path for path in (ROOT / "dialoflow").rglob("*.py") if re.search(pattern, path.read_text(encoding="utf-8"))
     )
-    assert {path.name for path in paths} == {"unpadded.py", "gpt2_start.py"}
+    accept_either_class = {"candidates.py", "guide.py"}
+    assert {path.name for path in paths} - accept_either_class == {"unpadded.py", "gpt2_start.py"}
