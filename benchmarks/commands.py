@@ -45,7 +45,7 @@ def run(args: Namespace) -> Table:
     with TemporaryDirectory() as folder:
         model = args.checkpoint or folder
         if not args.checkpoint:
-            apart(save_model, args, folder)
+            apart(partial(save_model, tie_vocabulary_heads=False), args, folder)  # As every release can read.
         logs = write_lines(Path(folder, "logs.jsonl"), list(islice(cycle(histories_of(args)), args.inputs)))
         twenty = ["--min-new-tokens=20", "--max-new-tokens=20"]
         return [

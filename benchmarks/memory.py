@@ -9,6 +9,7 @@ import torch
 from benchmarks import contenders
 from benchmarks.decoding import Build, measured_histories
 from benchmarks.measure import Table, apart, peak_memory
+from dialoflow.runtime.hardware import has_fast_bf16
 
 _JOBS = [("sampling", 1), ("sampling", 8), ("beam 5", 8)]  # Each needs more than the one before.
 
@@ -27,7 +28,8 @@ def run(args: Namespace) -> Table:
     table: Table = [["peak GB", "the imports", *(f"{mode}, batch {size}" for mode, size in _JOBS)]]
     with contenders.saved_models(args, engines=False):
         builds = {"stock generate, float32": partial(contenders.stock, args, torch.float32)}
-        for dtype in ("float32", "bfloat16", *["int8", "int4"] * (args.device.type == "cpu")):
+        narrow = ["bfloat16"] * has_fast_bf16(args.device) + ["int8", "int4"] * (args.device.type == "cpu")
+        for dtype in ("float32", *narrow):
             builds[f"ours, {dtype}"] = partial(contenders.ours, args, dtype)
         for name, build in builds.items():
             table.append([name, *(f"{peak:.2f}" for peak in apart(_peaks, build, histories)[0])])

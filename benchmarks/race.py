@@ -1,6 +1,6 @@
 """The time until a validation perplexity: `recipes/cpu.yaml`, against the stock Trainer on flat GPT-2.
 
-Each side has the same dialogues and validation targets, and a schedule just long enough to arrive.
+Each side has the same dialogues and validation targets.
 """
 
 from argparse import Namespace
@@ -20,7 +20,7 @@ from dialoflow.training.run import Run
 
 RECIPE = Path(__file__).parent.parent / "recipes/cpu.yaml"
 PERPLEXITY = 18.4
-# The best of the settings that docs/performance.md lists.
+# The schedule of the recipe. No other has been tried for the peer.
 STOCK: dict[str, Any] = {"max_steps": 360, "learning_rate": 2e-4, "warmup_steps": 20, "adam_beta2": 0.98}
 
 
