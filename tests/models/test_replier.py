@@ -43,7 +43,8 @@ def test_all_shipped_weights_are_under_20_mb():
 
 def test_the_shipped_model_needs_no_argument_and_follows_a_topic(command, write, monkeypatch):
     histories = [["What did you do today?"], ["Any plans for the weekend?"]]
-    printed = command("generate", write("a.jsonl", histories), "--steer", "pizza", "--seed", 0, "--max-new-tokens", 24)
+    settings = ("--seed", 0, "--max-new-tokens", 24, "--dtype", "float32")  # In bf16 the seed draws other replies.
+    printed = command("generate", write("a.jsonl", histories), "--steer", "pizza", *settings)
     assert ["pizza" in row["reply"].lower() for row in json_lines(printed.out)] == [True, True]
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello!"))
     assert command("chat", "--greedy").out.split("bot: ")[1].strip()
