@@ -145,12 +145,12 @@ def test_a_checkpoint_is_quantised_once_and_again_after_a_change(checkpoint, tok
         assert quantise.call_count == 1
         for part in (loaded.transformer.h[1].mlp.c_fc.weight, loaded.transformer.ln_f.bias, loaded.influence_head.bias):
             part.data.neg_()
-            assert relative_error(*first_logits(loaded, tokenizer)) < 0.05 * COARSENESS
+            assert relative_error(*first_logits(loaded, tokenizer)) < 0.05
 
 
 def test_only_generate_is_rounded(rounded, model, tokenizer):
     generated, computed = first_logits(rounded, tokenizer)
-    assert 1e-4 < relative_error(generated, computed) < 0.05 * COARSENESS
+    assert 1e-4 < relative_error(generated, computed) < 0.05
     assert torch.equal(computed, first_logits(model, tokenizer)[1])
     assert_close(pickle.loads(pickle.dumps(rounded)).state_dict(), model.state_dict())
 
@@ -160,7 +160,7 @@ def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     adapted = get_peft_model(rounded, lora_config(rounded, init_lora_weights=False))
     first_logits(adapted.eval(), tokenizer)
     with adapted.disable_adapter():
-        assert relative_error(first_logits(adapted, tokenizer)[0], before) < 0.05 * COARSENESS
+        assert relative_error(first_logits(adapted, tokenizer)[0], before) < 0.05
     for changed in (lambda: adapted, adapted.merge_and_unload):
         generated, computed = first_logits(changed(), tokenizer)
         assert 1e-4 < relative_error(generated, computed) < 0.05 * COARSENESS < relative_error(before, computed)
@@ -177,7 +177,7 @@ def test_int8_follows_the_weights_and_adapters(rounded, tokenizer):
     ],
 )
 def test_other_architectures(gpt2_folder, tokenizer, settings):
-    assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05 * COARSENESS
+    assert relative_error(*first_logits(use_int8(build_model(gpt2_folder, **settings)), tokenizer)) < 0.05
 
 
 def test_every_interface_gives_the_same_replies(rounded, checkpoint, tokenizer, command, write, tmp_path):
