@@ -120,6 +120,8 @@ def decoding_kernels(model: nn.Module) -> AbstractContextManager[None]:
 @contextmanager
 def _onednn_kernels(model: Any) -> Iterator[None]:
     layers: list[Any] = [layer for layer in model.modules() if isinstance(layer, Projection | TokenHead)]
+    # The influence head is read once a reply, which would not repay a copy.
+    layers = [layer for layer in layers if layer is not model.influence_head]
     # The largest go first, as a weight and its copy are both in memory for a moment.
     layers = sorted((layer for layer in layers if _onednn_takes(layer.weight)), key=lambda layer: -layer.weight.numel())
     maps = FileMaps()

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, distributed
-from transformers.utils.import_utils import is_torch_distributed_available
+from transformers.utils import import_utils
 
 # Decorators that only tell the compiler how to trace a function.
 _COMPILER_HINTS = ("allow_in_graph", "assume_constant_result", "disable")
@@ -80,7 +81,7 @@ def _deny_distributed() -> None:
     """transformers asks once whether torch was built with `distributed`. torch itself keeps the true answer."""
     is_available, distributed.is_available = distributed.is_available, lambda: False
     try:
-        is_torch_distributed_available()
+        import_utils.is_torch_distributed_available()
     finally:
         distributed.is_available = is_available
 
@@ -101,10 +102,21 @@ def _skip_meta_kernels() -> None:
     usual, torch.empty_like = torch.empty_like, empty_like
 
 
+def _list_models_once() -> None:
+    """transformers reads the source of all its models twice, as it asks its cache by two spellings of their folder."""
+    define = import_utils.define_import_structure
+    import_utils.define_import_structure = lambda file: define(Path(file).parent)
+    try:
+        import_module("transformers.models")
+    finally:
+        import_utils.define_import_structure = define
+
+
 def import_for_inference() -> None:
     """Import what all models of transformers share. Whatever is left out can still be imported, and called, later."""
     _deny_distributed()
     _skip_meta_kernels()
+    _list_models_once()
     modules: dict[str, dict[str, object]] = {
         module: {name: _Deferred(name, (), {"__module__": module}) for name in names}
         for module, names in _CALLED_LATER.items()

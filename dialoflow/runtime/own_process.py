@@ -35,6 +35,8 @@ def run_in_own_process(command: Callable[[], int], for_inference: bool) -> int:
             sys.stderr.flush()
             os._exit(0)
 
+    if is_lean:  # Large tensors then take a page fault for every 2 MB, where Linux allows it.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     atexit.register(skip_teardown)  # Before the libraries' own handlers, so that it runs after them.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     when_imported("transformers", lambda name: False, import_models)

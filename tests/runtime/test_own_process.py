@@ -18,7 +18,10 @@ assert program() == 0 and not any(map(main, others)) and gc.get_threshold() == t
 unused = {"sympy", "scipy", "sklearn", "pandas", "torch._dynamo", "torch.distributed.tensor"}
 assert not unused & sys.modules.keys(), unused & sys.modules.keys()
 
-import torch
+import torch, transformers.models as models
+from transformers.utils.import_utils import _LazyModule, define_import_structure
+usual = _LazyModule("models", models.__file__, define_import_structure(models.__file__))
+assert set(models.__all__) == set(usual.__all__)
 from transformers import masking_utils as masks
 from transformers.integrations import flex_attention
 assert torch.distributed.is_available() and torch.ones(99).normal_().std() > 0.5
