@@ -16,14 +16,18 @@ _GPT2_SETTINGS = (
     *("resid_pdrop", "embd_pdrop", "attn_pdrop", "tie_word_embeddings"),
     *("scale_attn_weights", "scale_attn_by_inverse_layer_idx", "reorder_and_upcast_attn"),
 )
+_UNLIKELY_LOGIT = -8.0  # For the tokens that start with the row of `<eos>`, and would take its probability.
 
 
 class StartsFromGPT2(DialoFlowForConversation):
     @classmethod
-    def from_gpt2(cls, name_or_path: str, **config: Any) -> Self:
+    def from_gpt2(cls, name_or_path: str, turns_as_lines: bool = False, **config: Any) -> Self:
         """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged.
 
         The vocabulary heads are tied, unless `config` says otherwise or asks for the paper's objective.
+
+        Args:
+            turns_as_lines: Have `<eos>` and the markers start as line breaks, which changes their predictions.
         """
         found = AutoConfig.from_pretrained(name_or_path, trust_remote_code=False).model_type
         if found != "gpt2":
@@ -41,6 +45,8 @@ class StartsFromGPT2(DialoFlowForConversation):
         with init.no_init_weights():
             model = cls(DialoFlowConfig(**settings | config))
         model._take_weights(source)
+        if turns_as_lines:
+            model._start_turns_as_lines(tokenizer)
         if "tie_vocabulary_heads" not in config:
             model.register_load_state_dict_pre_hook(_untie_for_full_heads)
         model.generation_config = tokenizer.reply_defaults()
@@ -72,6 +78,20 @@ class StartsFromGPT2(DialoFlowForConversation):
             self.bow_head.weight.copy_((table - table.mean(0))[:, : self.config.influence_width])
             self.bow_head.bias.zero_()
         self.tie_weights()
+
+    @torch.no_grad()
+    def _start_turns_as_lines(self, tokenizer: DialoFlowTokenizer) -> None:
+        """GPT-2 has learned that nothing before `<eos>` matters, and would spend a short run on unlearning that."""
+        ids = tokenizer.encode("\n", add_special_tokens=False)
+        if len(ids) != 1 or tokenizer.decode(ids) != "\n":
+            raise ValueError("turns_as_lines needs a vocabulary with a token for the line break, and this has none.")
+        config, [line_break] = self.config, ids
+        markers = [config.context_token_id, config.speaker1_token_id, config.speaker2_token_id]
+        for table in {self.transformer.wte.weight, self.lm_head.weight}:
+            differences = table[markers] - table[markers].mean(0)  # These keep the markers apart.
+            table[markers] = table[line_break] + differences
+            table[config.eos_token_id] = table[line_break]
+        self.influence_head.bias[[line_break, *markers]] = _UNLIKELY_LOGIT
 
     @torch.no_grad()
     def set_word_prior(self, counts: Tensor) -> None:

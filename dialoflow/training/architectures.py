@@ -50,7 +50,7 @@ def choose_architecture(settings: ModelSettings) -> tuple[str, dict[str, Any]]:
     else:
         unused = [*_HEAD, "model_revision"]
     if (chosen, kind) != ("dialoflow", "gpt2"):
-        unused += ["tie_vocabulary_heads", "flow_width"]
+        unused += ["tie_vocabulary_heads", "turns_as_lines", "flow_width"]
     if chosen != "dialoflow":
         unused.append("plan_rate")
     if given := [flag for flag in unused if getattr(settings, flag) is not None]:

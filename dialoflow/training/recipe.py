@@ -28,6 +28,7 @@ class ModelSettings:
     dropout: float | None = None
     attention_dropout: float | None = None
     tie_vocabulary_heads: bool | None = field(default=None, metadata=OPTIONAL_SWITCH)
+    turns_as_lines: bool | None = field(default=None, metadata=OPTIONAL_SWITCH)
     flow_width: int | None = None
     plan_rate: float | None = None
     # For a head on another backbone.
@@ -39,7 +40,7 @@ class ModelSettings:
     states_cache: str | None = None
 
     def config_changes(self) -> dict[str, Any]:
-        endings = ("objective", "_weight", "_heads", "flow_width", "plan_rate")
+        endings = ("objective", "_weight", "_heads", "flow_width", "plan_rate", "turns_as_lines")
         changes = {name: value for name, value in vars(self).items() if name.endswith(endings)}
         changes |= dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), self.dropout)
         if self.attention_dropout is not None:

@@ -207,6 +207,8 @@ def test_a_word_piece_vocabulary_without_an_end_token(tmp_path):
         [tokenizer.speaker1_token_id, 5, 6, 7, 3, tokenizer.context_token_id, tokenizer.speaker2_token_id]
     ]
     assert set(model.generate(**prompt, num_return_sequences=20)[:, 7:].flatten().tolist()) <= {0, 3, 5, 6, 7}
+    with pytest.raises(ValueError, match="token for the line break"):
+        DialoFlowForConversation.from_gpt2(tmp_path, turns_as_lines=True)
 
 
 def test_plain_gpt2_is_not_loaded_as_dialoflow(gpt2_folder):

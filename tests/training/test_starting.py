@@ -9,9 +9,10 @@ import pytest
 import torch
 from hypothesis import given, strategies
 from safetensors.torch import load_file
-from support import as_messages, as_rows
+from support import CLOSE, as_messages, as_rows
 from torch.testing import assert_close
 from trainers import ROWS, make_trainer
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from dialoflow import DialoFlowCollator, DialoFlowForConversation, lora_config
 from dialoflow.data.options import ReadOptions
@@ -131,3 +132,30 @@ def test_an_adapter_with_full_heads_opens_on_a_default_model(gpt2_folder, tokeni
     loaded = PeftModel.from_pretrained(DialoFlowForConversation.from_gpt2(gpt2_folder), tmp_path)
     batch = DialoFlowCollator(tokenizer)(ROWS[:3])
     assert_close(loaded(**batch).loss, trainer.model.eval()(**batch).loss)
+
+
+@pytest.mark.parametrize("tied_table", [True, False])
+def test_turns_can_start_as_lines(gpt2_folder, tokenizer, tmp_path, tied_table):
+    source = GPT2LMHeadModel(GPT2Config.from_pretrained(gpt2_folder, tie_word_embeddings=tied_table)).eval()
+    source.save_pretrained(shutil.copytree(gpt2_folder, tmp_path / "gpt2"))
+    model = DialoFlowForConversation.from_gpt2(str(tmp_path / "gpt2"), turns_as_lines=True)
+    first, second, [line_break] = *tokenizer.encode_texts(["Hello.", "Yes?"]), tokenizer.encode("\n")
+    end, markers = tokenizer.eos_token_id, model.config.control_token_ids
+    found = model(torch.tensor([[*first, end, *second]])).logits[0]
+    expected = source(torch.tensor([[*first, line_break, *second]])).logits[0]
+    others = [token for token in range(source.config.vocab_size) if token not in (end, line_break)]
+    assert_close(found[:, [end, *others]], expected[:, [line_break, *others]], **CLOSE)
+    assert (found[:, [line_break, *markers]] < found[:, [end]] - 5).all()
+
+    table = model.transformer.wte.weight
+    assert_close(table[markers].mean(0), table[line_break])
+    assert torch.pdist(table[markers]).min() > 0.05
+
+
+def test_turns_as_lines_is_a_flag_for_a_gpt2_alone(command, gpt2_folder, checkpoint, tokenizer, write, tmp_path):
+    words = ["train", "--turns_as_lines", "--max_steps", 1, "--train_file", write("a.jsonl", ROWS), "--output_dir"]
+    command(*words, tmp_path / "out", "--model_name_or_path", gpt2_folder, "--learning_rate", 1e-9)
+    table = load_file(tmp_path / "out/model.safetensors")["transformer.wte.weight"]
+    assert_close(table[tokenizer.eos_token_id], table[tokenizer.encode("\n")[0]])
+    refused = command(*words, tmp_path / "more", "--model_name_or_path", checkpoint, code=2)
+    assert "--turns_as_lines does not apply" in refused.err
