@@ -63,6 +63,8 @@ class FlowConfig(GPT2Config):
         self._fill(n_flow_positions=self.n_positions // 4 + 1, standardize_contexts=self.objective == "contrastive")
         if min(self.loss_weights.values()) < 0:
             raise ValueError(f"Loss weights cannot be negative: {self.loss_weights}.")
+        if not self.ranking_temperature > 0:
+            raise ValueError(f"ranking_temperature must be positive, not {self.ranking_temperature}.")
         super().__post_init__(**kwargs)
 
     def _fill(self, **defaults: float) -> None:

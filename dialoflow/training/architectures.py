@@ -80,9 +80,8 @@ def build_trainer(
 
 def _load_head(settings: ModelSettings, args: DialoFlowTrainingArguments) -> FlowModel:
     name, stored = settings.model_name_or_path, _stored_config(settings)
-    given = {
-        flag: getattr(settings, flag) for flag in ("flow_weight", "ranking_weight", "lora_rank", "backbone_layers")
-    }
+    flags = ("flow_weight", "ranking_weight", "ranking_temperature", "lora_rank", "backbone_layers")
+    given = {flag: getattr(settings, flag) for flag in flags}
     given |= {"n_embd": settings.head_width, "state_dropout": settings.dropout, "backbone_tokens": args.max_length}
     changes = {key: value for key, value in given.items() if value is not None}
     dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32

@@ -57,7 +57,8 @@ class FlatCollator(DialoFlowCollator):
 class FlatGPT2(GPT2LMHeadModel):
     def forward(self, input_ids: Tensor, labels: Tensor, position_ids: Tensor) -> Tensor:
         """The summed generation loss. With a cache or a mask, the dialogues of one row would see each other."""
-        hidden = self.transformer(input_ids, position_ids=position_ids, use_cache=False).last_hidden_state
+        embedded = self.transformer.wte(input_ids)  # Given ids, GPT-2 would warn that they have no mask.
+        hidden = self.transformer(inputs_embeds=embedded, position_ids=position_ids, use_cache=False).last_hidden_state
         learned = labels[:, 1:] != IGNORED
         vocabulary = LossVocabulary(self.lm_head.weight, embeds=self.lm_head.weight is self.transformer.wte.weight)
         return chunked_loss(hidden[:, :-1][learned], vocabulary, vocabulary.places(labels[:, 1:][learned]))

@@ -25,6 +25,7 @@ class ModelSettings:
     influence_weight: float | None = None
     grounding_weight: float | None = None
     ranking_weight: float | None = None
+    ranking_temperature: float | None = None
     dropout: float | None = None
     attention_dropout: float | None = None
     tie_vocabulary_heads: bool | None = field(default=None, metadata=OPTIONAL_SWITCH)
@@ -40,7 +41,7 @@ class ModelSettings:
     states_cache: str | None = None
 
     def config_changes(self) -> dict[str, Any]:
-        endings = ("objective", "_weight", "_heads", "flow_width", "plan_rate", "turns_as_lines")
+        endings = ("objective", "_weight", "_temperature", "_heads", "flow_width", "plan_rate", "turns_as_lines")
         changes = {name: value for name, value in vars(self).items() if name.endswith(endings)}
         changes |= dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), self.dropout)
         if self.attention_dropout is not None:

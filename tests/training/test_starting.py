@@ -152,6 +152,14 @@ def test_turns_can_start_as_lines(gpt2_folder, tokenizer, tmp_path, tied_table):
     assert torch.pdist(table[markers]).min() > 0.05
 
 
+def test_the_ranking_temperature_is_a_flag(command, gpt2_folder, write, tmp_path):
+    words = ["train", "--model_name_or_path", gpt2_folder, "--max_steps", 1, "--train_file", write("a.jsonl", ROWS)]
+    command(*words, "--ranking_temperature", 0.3, "--output_dir", tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text())["ranking_temperature"] == 0.3
+    refused = command(*words, "--ranking_temperature", 0, "--output_dir", tmp_path / "zero", code=2)
+    assert "ranking_temperature must be positive" in refused.err
+
+
 def test_turns_as_lines_is_a_flag_for_a_gpt2_alone(command, gpt2_folder, checkpoint, tokenizer, write, tmp_path):
     words = ["train", "--turns_as_lines", "--max_steps", 1, "--train_file", write("a.jsonl", ROWS), "--output_dir"]
     command(*words, tmp_path / "out", "--model_name_or_path", gpt2_folder, "--learning_rate", 1e-9)
