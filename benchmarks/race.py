@@ -22,8 +22,8 @@ PERPLEXITY = 18.4
 STOCK = "stock Trainer, flat"
 # Flags on top of the recipe. docs/performance.md says how they were chosen.
 CONTENDERS = {
-    STOCK: ["--max_steps=420", "--learning_rate=1.5e-4"],
-    "ours, for the perplexity": ["--max_steps=330", "--ranking_weight=0"],
+    STOCK: ["--max_steps=490", "--learning_rate=1.25e-4"],
+    "ours, for the perplexity": ["--max_steps=370", "--ranking_weight=0"],
     "ours, the whole recipe": [],
 }
 _SHARED_WITH_STOCK = (
