@@ -114,8 +114,11 @@ class FastGeneration(UnpaddedModel):
             logits = plan.bias[:, None].repeat(1, cache.copies, 1).index_add_(0, cache.prompts, logits)
         return DialoFlowOutput(logits=logits.flatten(0, 1)[:, None], cache=cache)
 
-    def _get_logits_processor(self, *args: Any, **kwargs: Any) -> LogitsProcessorList:
-        return with_cheap_bans(super()._get_logits_processor(*args, **kwargs), self.config.vocab_size)
+    def _get_logits_processor(
+        self, generation_config: GenerationConfig, *args: Any, **kwargs: Any
+    ) -> LogitsProcessorList:
+        processors = super()._get_logits_processor(generation_config, *args, **kwargs)
+        return with_cheap_bans(processors, self.config.vocab_size, in_place=not generation_config.output_logits)
 
     def _sample(
         self,

@@ -57,16 +57,16 @@ class DrawFromTopK(LogitsProcessor):
 class BanAtLengths(LogitsProcessor):
     """Bans tokens while the sequences have one of these lengths. The stock rules copy all scores at every step."""
 
-    def __init__(self, tokens: Tensor, lengths: range) -> None:
-        self.tokens, self.lengths = tokens, lengths
+    def __init__(self, tokens: Tensor, lengths: range, in_place: bool) -> None:
+        self.tokens, self.lengths, self.in_place = tokens, lengths, in_place
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if input_ids.shape[-1] not in self.lengths:
             return scores
-        return scores.index_fill(1, self.tokens.to(scores.device), -torch.inf)
+        return (scores if self.in_place else scores.clone()).index_fill_(1, self.tokens.to(scores.device), -torch.inf)
 
 
-def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsProcessorList:
+def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int, in_place: bool) -> LogitsProcessorList:
     lean = _Rules()
     for rule in processors:
         if type(rule) is transformers.SuppressTokensAtBeginLogitsProcessor:
@@ -78,7 +78,7 @@ def with_cheap_bans(processors: LogitsProcessorList, vocabulary: int) -> LogitsP
         else:
             lean.append(rule)
             continue
-        lean.append(BanAtLengths(tokens[(tokens >= 0) & (tokens < vocabulary)].long(), lengths))
+        lean.append(BanAtLengths(tokens[(tokens >= 0) & (tokens < vocabulary)].long(), lengths, in_place))
     return lean
 
 

@@ -139,3 +139,11 @@ def test_no_stock_ban_is_left_to_copy_the_scores(model, tokenizer, monkeypatch):
         monkeypatch.setattr(f"transformers.{rule}LogitsProcessor.__call__", None)
     batch = prompts(tokenizer, DIALOGUES)
     assert model.generate(**batch, min_new_tokens=3, max_new_tokens=3).shape[1] == batch.input_ids.shape[1] + 3
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_ban_reaches_the_scores_and_leaves_the_logits(model, tokenizer, beams):
+    options = {"min_new_tokens": 2, "max_new_tokens": 2, "num_beams": beams, "return_dict_in_generate": True}
+    output = model.generate(**prompts(tokenizer, DIALOGUES), **options, output_logits=True, output_scores=True)
+    assert torch.stack(output.logits)[..., tokenizer.eos_token_id].isfinite().all()
+    assert torch.stack(output.scores)[..., tokenizer.eos_token_id].isneginf().all()
