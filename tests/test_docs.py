@@ -35,7 +35,7 @@ def test_the_python_snippets_run(page, checkpoint, gpt2_folder, write, tmp_path,
     for code in blocks(page, "python"):
         if "use_int8" in code and not find_spec("onnxruntime"):
             continue
-        code = re.sub(r'"(org/dialoflow-\w+|runs/cpu)"', repr(checkpoint), code).replace(
+        code = re.sub(r'"(org/dialoflow-\w+|runs/cpu|runs/quick)"', repr(checkpoint), code).replace(
             '"openai-community/gpt2"', repr(gpt2_folder)
         )
         exec(code.replace(", trust_remote_code=True", ""), names)
