@@ -21,7 +21,7 @@ _UNLIKELY_LOGIT = -8.0  # For the tokens that start with the row of `<eos>`, and
 
 class StartsFromGPT2(DialoFlowForConversation):
     @classmethod
-    def from_gpt2(cls, name_or_path: str, turns_as_lines: bool = False, **config: Any) -> Self:
+    def from_gpt2(cls, name_or_path: str, *, turns_as_lines: bool = False, **config: Any) -> Self:
         """Start from any model of GPT-2's architecture, in fp32, with its predictions unchanged.
 
         The vocabulary heads are tied, unless `config` says otherwise or asks for the paper's objective.

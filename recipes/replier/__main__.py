@@ -33,8 +33,9 @@ args = parser.parse_args()
 set_seed(0)
 base = snapshot_download(BASE, revision=REVISION, allow_patterns=["*.json", "model.safetensors"])
 dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)  # No dialogue is seen twice.
-heads = {"tie_vocabulary_heads": True, "flow_width": 512, "plan_rate": 0.3}
-model = DialoFlowForConversation.from_gpt2(base, **heads, **dropout)
+model = DialoFlowForConversation.from_gpt2(
+    base, turns_as_lines=False, tie_vocabulary_heads=True, flow_width=512, plan_rate=0.3, **dropout
+)
 model.bow_head.weight.data.copy_(model.flow.get_parameter("projection.weight").T)  # Back to the table's own space.
 adapted = get_peft_model(model, lora_config(model, r=32, lora_alpha=32))
 training, validation = map(Dataset.from_list, read_corpus(args.data_dir))
