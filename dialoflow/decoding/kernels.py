@@ -124,8 +124,7 @@ def _onednn_kernels(model: Any) -> Iterator[None]:
     layers = [layer for layer in layers if layer is not model.influence_head]
     # The largest go first, as a weight and its copy are both in memory for a moment.
     layers = sorted((layer for layer in layers if _onednn_takes(layer.weight)), key=lambda layer: -layer.weight.numel())
-    maps = FileMaps()
-    with using_kernels({layer: partial(_multiply, layer, _fastest_weight(layer, maps)) for layer in layers}):
+    with using_kernels(_repacked_kernels(layers)):
         yield
     if model.lm_head in _copies:  # The embedding has read some of its rows.
         _copies[model.lm_head][0].release()
@@ -143,7 +142,13 @@ def _onednn_takes(weight: Tensor) -> bool:
     )
 
 
-def _fastest_weight(layer: Any, maps: FileMaps) -> Tensor:
+def _repacked_kernels(layers: list[Any]) -> Kernels:
+    # One buffer for all transposes: malloc cannot fit an aligned block into the hole that one of its size has left.
+    maps, staging = FileMaps(), torch.empty(0, dtype=torch.uint8, device="cpu")
+    return {layer: partial(_multiply, layer, _fastest_weight(layer, maps, staging)) for layer in layers}
+
+
+def _fastest_weight(layer: Any, maps: FileMaps, staging: Tensor) -> Tensor:
     """A copy in oneDNN's own layout, kept for the next time, where it leaves the weight within its size in fp32."""
     weight = layer.weight.detach()
     if (known := _copies.get(layer)) and known[0].is_unchanged(weight):
@@ -152,7 +157,9 @@ def _fastest_weight(layer: Any, maps: FileMaps) -> Tensor:
     rows, pages = weight.T if isinstance(layer, Projection) else weight, maps.pages_of(weight)
     if pages is None and weight.dtype == torch.float32:
         return rows
-    original, copy = Original(weight, pages), torch.ops.mkldnn._reorder_linear_weight(rows.contiguous(), _TYPICAL_ROWS)
+    if not rows.is_contiguous():
+        rows = staging.resize_(rows.nbytes).view(rows.dtype).view(rows.shape).copy_(rows)
+    original, copy = Original(weight, pages), torch.ops.mkldnn._reorder_linear_weight(rows, _TYPICAL_ROWS)
     original.release()
     _copies[layer] = original, copy
     return copy

@@ -147,3 +147,14 @@ def test_a_ban_reaches_the_scores_and_leaves_the_logits(model, tokenizer, beams)
     output = model.generate(**prompts(tokenizer, DIALOGUES), **options, output_logits=True, output_scores=True)
     assert torch.stack(output.logits)[..., tokenizer.eos_token_id].isfinite().all()
     assert torch.stack(output.scores)[..., tokenizer.eos_token_id].isneginf().all()
+
+
+def test_repacking_transposes_every_weight_in_one_buffer(checkpoint, tokenizer, monkeypatch):
+    model = AutoModel.from_pretrained(checkpoint)
+    if platform.system() != "Linux" or not kernels._onednn_takes(model.lm_head.weight):
+        pytest.skip("weights are repacked on x86 Linux")
+    repack = mock.Mock(wraps=torch.ops.mkldnn._reorder_linear_weight)  # It keeps its arguments alive.
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", repack)
+    first_logits(model, prompts(tokenizer, DIALOGUES))
+    buffers = {call.args[0].data_ptr() for call in repack.call_args_list} - {model.lm_head.weight.data_ptr()}
+    assert repack.call_count > 4 and len(buffers) == 1
